@@ -1,0 +1,1 @@
+"""An eager-execution debugger and trace recorder."""
