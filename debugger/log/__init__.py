@@ -1,0 +1,1 @@
+"""The trace on disk: record framing, the file set and the writer."""

@@ -1,0 +1,67 @@
+"""Encodes the fields of an Execution that TensorFlow's readers understand.
+
+Encoded messages concatenate, so each function gives a piece that the writer can keep and repeat.
+"""
+
+import struct
+
+from eagerdbg.log.dtypes import DTYPE_NUMBERS, is_inexact
+from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack
+from eagerdbg.log.layout import CHECKED, NONFINITE, Owner
+from eagerdbg.modes import Mode
+from eagerdbg.protos.debug_event_pb2 import CodeLocation, Execution
+from eagerdbg.protos.tensor_pb2 import TensorProto, TensorShapeProto
+
+LISTED_FRAMES = 8
+_EXACT_IN_FLOAT32 = 1 << 24
+
+
+def encode_site(site: Site, mode: Mode) -> bytes:
+    # TensorBoard hangs on a record that says FULL_TENSOR, so values go to a side file.
+    declared = Mode.FULL_HEALTH if mode is Mode.FULL_TENSOR else mode
+    frame_ids = [str(frame.id) for frame in listed_frames(site.forward_stack or site.stack)]
+    return Execution(
+        op_type=site.op_type,
+        graph_id=site.graph_id,
+        tensor_debug_mode=declared.name,
+        code_location=CodeLocation(stack_frame_ids=frame_ids),
+    ).SerializeToString()
+
+
+def listed_frames(stack: Stack) -> list[Frame]:
+    """The few frames that say most, outermost first: the user's, a library's, and the innermost of all."""
+    frames = list(stack.outwards())
+    telling = [depth for depth, frame in enumerate(frames) if depth == 0 or frame.owner is not Owner.FRAMEWORK]
+    chosen = sorted(telling, key=lambda depth: depth > 0 and frames[depth].owner is not Owner.USER)[:LISTED_FRAMES]
+    return [frames[depth] for depth in sorted(chosen, reverse=True)]
+
+
+def encode_output(spec: Spec, flags: int, detail: Detail | None, device_id: int, mode: Mode) -> bytes:
+    summaries = [] if mode is Mode.NO_TENSOR else [_vector(_slots(spec, flags, detail or Detail(), mode))]
+    return Execution(tensor_protos=summaries, output_tensor_device_ids=[device_id]).SerializeToString()
+
+
+def _slots(spec: Spec, flags: int, detail: Detail, mode: Mode) -> list[int]:
+    dtype, rank = DTYPE_NUMBERS.get(spec.dtype, 0), len(spec.shape)
+    if mode is Mode.SHAPE:
+        return [-1, dtype, rank, spec.size, *(*spec.shape[-6:], *[0] * 6)[:6]]
+    if not (flags & CHECKED and is_inexact(spec.dtype)):
+        return []
+    if mode is Mode.CURT_HEALTH:
+        return [-1, bool(flags & NONFINITE)]
+    bad = [detail.counts.neg_inf, detail.counts.pos_inf, detail.counts.nan]
+    if mode is Mode.CONCISE_HEALTH:
+        return [-1, spec.size, *bad]
+    signs = [detail.profile.negative, detail.profile.zero] if detail.profile else [0, 0]
+    return [-1, -1, dtype, rank, spec.size, *bad, *signs, spec.size - sum(bad) - sum(signs)]
+
+
+def _vector(slots: list[int]) -> TensorProto:
+    if not slots:
+        return TensorProto()
+    dtype, code = ("float32", "f") if max(slots) <= _EXACT_IN_FLOAT32 else ("float64", "d")
+    return TensorProto(
+        dtype=DTYPE_NUMBERS[dtype],
+        tensor_shape=TensorShapeProto(dim=[TensorShapeProto.Dim(size=len(slots))]),
+        tensor_content=struct.pack(f"<{len(slots)}{code}", *slots),
+    )

@@ -1,0 +1,35 @@
+"""Text from a trace is untrusted, and has to stay text wherever it is shown."""
+
+import json
+import math
+import os
+import re
+from typing import Any
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that they cannot move the cursor or reorder the line."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def to_json(value: Any) -> str:
+    """JSON has no NaN or infinity, so they are the strings "NaN", "Infinity" and "-Infinity"."""
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:
+        return json.dumps(_spelled(value))
+
+
+def _spelled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _spelled(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_spelled(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def short_path(path: str) -> str:
+    """Relative to the working directory, if it is inside it."""
+    return path.removeprefix(os.path.join(os.getcwd(), ""))
