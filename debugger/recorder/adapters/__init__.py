@@ -1,0 +1,1 @@
+"""One adapter for each framework. Each has `attach(recorder, undo)`, and knows nothing of files."""

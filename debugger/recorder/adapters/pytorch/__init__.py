@@ -1,0 +1,1 @@
+"""Records PyTorch through a dispatch mode."""

@@ -1,0 +1,102 @@
+"""Names modules and their tensors. It uses no hooks, which would turn off fast paths and disturb compilation."""
+
+import weakref
+from collections import Counter
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+
+from eagerdbg.log.entries import Stack
+from eagerdbg.log.layout import Role
+from eagerdbg.recorder.adapters.pytorch.backend import is_wrapper, unobserved
+from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
+from eagerdbg.recorder.tensors import Tensors
+
+MODULE_CALL = torch.nn.Module._call_impl.__code__
+_MAX_INPUTS = 64
+
+
+@dataclass(slots=True)
+class _Known:
+    watcher: weakref.ref[Any]
+    path: str
+    prefix: str  # Of the names of its tensors.
+
+
+def local_tensor(tensor: Any) -> Any:
+    """The ordinary tensor that holds this process's share of the elements, or None."""
+    if type(tensor) is torch.nn.Parameter or type(tensor) is torch.Tensor:
+        return tensor
+    tensor = getattr(tensor, "_local_tensor", tensor)
+    return None if tensor is None or torch.nn.parameter.is_lazy(tensor) or is_wrapper(tensor) else tensor
+
+
+class Modules:
+    def __init__(self, tensors: Tensors) -> None:
+        self._tensors = tensors
+        self._recorder = tensors.recorder
+        self._known: dict[int, _Known] = {}
+        self._roots: Counter[str] = Counter()
+        self._owners: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()  # By top-level name.
+
+    def enter(self, frame: FrameType, caller: Stack) -> str:
+        """Return the path of the module that `frame` calls. This runs at the first op of each call."""
+        variables = frame.f_locals
+        module = variables["self"]
+        known = self._known.get(id(module)) or self._register(module, caller)
+        if not caller.module:
+            self._enter_from_outside(module, [variables["args"], variables["kwargs"]], caller)
+        self._name_tensors(module, known.prefix, caller)
+        return known.path
+
+    def _enter_from_outside(self, module: Any, arguments: Any, caller: Stack) -> None:
+        if module.training and torch.is_grad_enabled() and (module._parameters or module._modules):
+            self._recorder.steps.before_training_pass()
+        self._recorder.steps.before_op(caller)
+        for tensor in map(local_tensor, tensors_in(arguments)[:_MAX_INPUTS]):
+            if tensor is not None and not tensor.requires_grad:
+                value = self._tensors.operand(tensor, caller, reads=False)
+                self._tensors.add_digest(tensor, value)
+                self._recorder.mark(value, Role.INPUT, caller)
+
+    def _register(self, module: Any, caller: Stack) -> _Known:
+        """Paths are those of `named_modules`. A top-level module, whose own would be empty, goes by its class."""
+        label = type(module).__name__
+        if caller.module:  # It was made on the fly, or is held in a plain list.
+            label = f"{caller.module}.{label}"
+        prefix = f"{label}." if caller.module else self._distinguishing_prefix(module, label)
+        for path, child in module.named_modules():
+            key = id(child)
+            watcher = weakref.ref(child, lambda _, key=key: self._known.pop(key, None))  # type: ignore[misc]
+            shown = label if not path else f"{label}.{path}" if caller.module else path
+            known = self._known[key] = _Known(watcher, shown, f"{prefix}{path}." if path else prefix)
+            self._name_tensors(child, known.prefix, caller, rename=True)
+        return self._known[id(module)]
+
+    def _distinguishing_prefix(self, root: Any, label: str) -> str:
+        """An actor and a critic may both have a `0.weight`: the second becomes `Sequential#2.0.weight`."""
+        self._roots[label] += 1
+        names = [*root._modules, *root._parameters]
+        family = {id(module) for module in root.modules()}
+        if any(name in self._owners and id(self._owners[name]) not in family for name in names):
+            return f"{label}#{self._roots[label]}."
+        self._owners.update(dict.fromkeys(names, root))
+        return ""
+
+    def _name_tensors(self, module: Any, prefix: str, stack: Stack, rename: bool = False) -> None:
+        """Look at every call, since `.to()` and assignment give a name a new storage."""
+        for role, members in ((Role.PARAMETER, module._parameters), (Role.BUFFER, module._buffers)):
+            for name in members.keys():  # noqa: SIM118 (a scripted module's members are no dict)
+                tensor = members[name]
+                if tensor is not None and (tensor := local_tensor(tensor)) is not None and _is_unwrapped(tensor):
+                    home = self._tensors.storage_of(tensor)
+                    if rename or home is None or home.name is None:
+                        with unobserved():
+                            self._tensors.name(tensor, role, self._recorder.text(prefix + name), stack)
+
+
+def _is_unwrapped(tensor: Any) -> bool:
+    """`functional_call` under `vmap` or `grad` puts wrappers without storage in a module."""
+    return not torch._C._functorch.is_functorch_wrapped_tensor(tensor)

@@ -1,0 +1,131 @@
+"""What the adapter needs to know of each PyTorch op, read once from its schema."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from eagerdbg.recorder.adapters.pytorch.backend import dtype_name
+from eagerdbg.recorder.events import Call
+from eagerdbg.recorder.tensors import Effect
+from eagerdbg.vocabulary import common_name
+
+_UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
+_BOOKKEEPING = {"profiler", "prim"}  # Namespaces whose ops touch no values.
+_RESIZES = {"resize_", "resize_as_", "set_"}
+# They write their first argument without reading it, so it is not an operand.
+_OVERWRITES = {
+    "copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_",
+    "normal_", "uniform_", "bernoulli_", "random_", "exponential_", "cauchy_", "log_normal_", "geometric_",
+}  # fmt: skip
+# In training they update the running statistics, and their schemas do not say so.
+_BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
+_PLAIN = {int, float, bool, str, complex, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
+_TENSORS = {torch.Tensor, torch.nn.Parameter}
+
+
+class _Placeholder:
+    """Stands for a tensor in a signature."""
+
+
+OPERAND, DESTINATION = _Placeholder(), _Placeholder()
+
+
+@dataclass(slots=True, eq=False)
+class Op:
+    func: Any  # Held so that its id stays its own.
+    name: str
+    run: Any
+    effect: Effect = Effect.COMPUTES
+    reads: bool = True  # False when it looks only at the shapes of its operands.
+    parameters: tuple[str, ...] = ()
+    writes: tuple[int, ...] = ()  # Positions among the parameters.
+    destinations: frozenset[str] = frozenset()  # Parameters that are written and not read.
+    training_flag: int | None = None  # If set, it writes only when this argument is true.
+    resizes: bool = False
+    ignored: bool = False
+    calls: dict[Any, tuple[Call, Any]] = field(default_factory=dict)
+
+    def written(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        if self.training_flag is not None and not args[self.training_flag]:
+            return []
+        return tensors_in([args[i] if i < len(args) else kwargs.get(self.parameters[i]) for i in self.writes])
+
+
+def describe_op(func: Any) -> Op:
+    if not isinstance(func, torch._ops.OpOverload):
+        return Op(func, f"higher_order.{func.name()}.default", func)
+    short, parameters = func._opname, func._schema.arguments
+    op = Op(func, str(func), func._op, parameters=tuple(parameter.name for parameter in parameters))
+    op.writes = tuple(i for i, each in enumerate(parameters) if each.alias_info and each.alias_info.is_write)
+    op.destinations = frozenset(parameter.name for parameter in parameters if parameter.is_out)
+    op.ignored = func.namespace in _BOOKKEEPING or short.startswith("sym_")
+    op.resizes = short in _RESIZES or bool(op.destinations)
+    if short in _OVERWRITES:
+        op.destinations |= {op.parameters[0]}
+    if short in _BATCH_NORMS:
+        op.writes = op.parameters.index("running_mean"), op.parameters.index("running_var")
+        op.training_flag = op.parameters.index("training")
+    if common_name(op.name) == "enter":
+        op.effect, op.destinations = Effect.ENTERS, frozenset(op.parameters)
+    elif common_name(op.name) == "empty":
+        op.effect = Effect.ALLOCATES
+    elif func.is_view or short in _UNDECLARED_VIEWS or torch.Tag.inplace_view in func.tags:
+        op.effect, op.writes = Effect.VIEWS, ()
+    op.reads = op.effect is Effect.COMPUTES and not (short.endswith("_like") or short.startswith(("new_", "is_")))
+    return op
+
+
+def split_arguments(arguments: Any, operands: list[Any], signature: list[Any]) -> None:
+    """Add the tensors to `operands`, and a hashable stand-in for each argument to `signature`."""
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _TENSORS:
+            operands.append(argument)
+            signature.append(OPERAND)
+        elif kind in _PLAIN or argument is DESTINATION:
+            signature.append(argument)
+        elif kind is list and argument and type(argument[0]) is int:
+            signature.append(tuple(argument))
+        elif isinstance(argument, (list, tuple)):
+            inner: list[Any] = []
+            split_arguments(argument, operands, inner)
+            signature.append(tuple(inner))
+        elif isinstance(argument, torch.Tensor):
+            operands.append(argument)
+            signature.append(OPERAND)
+        else:
+            signature.append(f"<{kind.__name__}>")
+
+
+def without_destinations(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    named = [*zip(op.parameters, args, strict=False), *kwargs.items()]
+    return [DESTINATION if name in op.destinations else argument for name, argument in named]
+
+
+def name_arguments(op: Op, signature: Sequence[Any], keywords: Sequence[str]) -> dict[str, Any]:
+    positional = len(signature) - len(keywords)
+    names = [*(op.parameters[:positional] or map(str, range(positional))), *keywords]
+    numbers = itertools.count()
+    return {name: _as_json(argument, numbers) for name, argument in zip(names, signature, strict=True)}
+
+
+def _as_json(argument: Any, operand_numbers: Iterator[int]) -> Any:
+    if argument is OPERAND:
+        return {"operand": next(operand_numbers)}
+    if argument is DESTINATION:
+        return {"destination": True}
+    if isinstance(argument, tuple):
+        return [_as_json(item, operand_numbers) for item in argument]
+    return argument if argument is None or isinstance(argument, (int, float, str)) else dtype_name(argument)
+
+
+def tensors_in(value: Any) -> list[Any]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    found: list[Any] = []
+    for item in value if isinstance(value, (list, tuple)) else value.values() if isinstance(value, dict) else ():
+        found += [item] if type(item) in _TENSORS else tensors_in(item)
+    return found

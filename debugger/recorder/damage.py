@@ -1,0 +1,59 @@
+"""Follows NaNs and infinities as the run goes, by the rules in `eagerdbg.blame`."""
+
+from collections.abc import Sequence
+
+from eagerdbg import blame
+from eagerdbg.blame import Blame, Blames, Suspect
+from eagerdbg.families import lane_operands
+from eagerdbg.log.layout import NONFINITE, Role
+from eagerdbg.recorder.events import Capsule, Execution, Mark, Seen, Value
+
+_MAX_EVIDENCE = 4
+
+
+class Damage:
+    def __init__(self) -> None:
+        self.first: Mark | None = None  # Of any kind.
+        self.lasting: Mark | None = None  # To more than a number that was read out.
+        self.skipped_step: int | None = None  # The latest that a loss scaler skipped.
+
+    @property
+    def suspected(self) -> bool:
+        """Whether `explain` may find a fault. It alone judges whether a loss scaler's skips are too many."""
+        return self.first is not None or self.skipped_step is not None
+
+    def follow(self, execution: Execution) -> None:
+        _, _, _, call, _, inputs, outputs, _ = execution
+        for slot, value in enumerate(outputs):
+            if value.flags & NONFINITE:
+                lane = [inputs[i] for i in lane_operands(call.site.op_type, len(inputs), len(outputs), slot)]
+                value.blames = blame.blame_result(call.operation, _suspect(value), _tainted(lane))
+
+    def follow_arrival(self, seen: Seen) -> None:
+        seen.value.blames = blame.blame_arrival(seen.arrival, _suspect(seen.value), _tainted(seen.parents))
+
+    def attach(self, capsule: Capsule, results: Sequence[Value]) -> None:
+        """Let the capsule travel with what its op made."""
+        for value in results:
+            value.blames = {
+                kind: each._replace(evidence=(*each.evidence[: _MAX_EVIDENCE - 1], capsule))
+                for kind, each in (value.blames or {}).items()
+            }
+
+    def judge(self, mark: Mark) -> Blame | None:
+        """The blame, if the marked value is damage."""
+        if mark.role is Role.REJECTED:
+            self.skipped_step = mark.at.step
+        harm = blame.harmful(mark.role, mark.value.blames or {}, self.skipped_step == mark.at.step)
+        if harm is not None:
+            self.first = self.first or mark
+            self.lasting = self.lasting or (None if mark.role is Role.READ else mark)
+        return harm
+
+
+def _suspect(value: Value) -> Suspect:
+    return Suspect(value.id, value.flags, value.spec.size, value.detail.counts.nan if value.detail else 0)
+
+
+def _tainted(values: Sequence[Value]) -> list[tuple[Suspect, Blames]]:
+    return [(_suspect(value), value.blames) for value in values if value.blames]

@@ -1,0 +1,125 @@
+"""What the recorder queues for the journal, in program order."""
+
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from eagerdbg.blame import Blames, Operation
+from eagerdbg.log.entries import Site, Stack, Tensor, Text
+from eagerdbg.log.layout import Arrival, Role
+
+Window = tuple[int, Hashable]  # A tensor's offset in its storage, and its shape, strides and dtype.
+
+
+class Storage(weakref.ref[Any]):
+    """A weak reference to a framework's buffer, with what is known of its contents."""
+
+    __slots__ = ("blank", "contents", "exposed", "id", "key", "name", "named_from", "place", "role", "windows")
+    id: int
+    key: int  # The id() of the buffer.
+    place: tuple[int, Any]  # Its size in bytes, and its device.
+    windows: dict[Window, "Value"]  # The values that are still current.
+    contents: list["Value"]  # The last value that filled it, then the partial writes since.
+    blank: int | None  # While part of it is unwritten: a fingerprint of its bytes, or 0 if none could be taken.
+    exposed: Stack | None  # Where it was handed to code that can write it unseen.
+    role: Role | None
+    name: Text | None
+    named_from: int  # The id of the first value that bore the name.
+
+
+@dataclass(slots=True, eq=False)
+class Value(Tensor):
+    """One value of a tensor. It holds no reference to the tensor itself."""
+
+    home: Storage
+    blames: Blames | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """An op at a site with given arguments: all that repeats from one execution to the next."""
+
+    site: Site
+    arguments: Text
+    operation: Operation
+
+
+# index, time, step, call, the forward op's execution or None, operands, results, their flags joined.
+# A bare tuple, because one is made for every op.
+Execution = tuple[int, float, int, Call, Any, Sequence[Value], Sequence[Value], int]
+
+
+class Moment(NamedTuple):
+    index_: int  # Of the next execution.
+    step: int
+    stack: Stack
+
+
+class Seen(NamedTuple):
+    value: Value
+    at: Moment
+    arrival: Arrival
+    parents: Sequence[Value]
+
+
+class Mark(NamedTuple):
+    value: Value
+    at: Moment
+    role: Role
+    name: Text | None
+
+
+class Update(NamedTuple):
+    """An optimizer is about to apply these gradients."""
+
+    at: Moment
+    parameters: Sequence[Value]
+    gradients: Sequence[Value]
+
+
+class StepEnd(NamedTuple):
+    step: int
+    time: float
+
+
+class Digest(NamedTuple):
+    value: Value
+    digest: int
+
+
+class Kept(NamedTuple):
+    tensor: int
+    array: NDArray[Any]
+    start: Sequence[int] = ()
+
+
+@dataclass(eq=False)
+class Capsule:
+    values: list[Kept] = field(default_factory=list)  # The result first. Emptied once written or given up.
+    index: int = 0
+    partial: bool = False
+    bad_rows: Sequence[int] = ()
+    bad_row_count: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(kept.array.nbytes for kept in self.values)
+
+
+class Evidence(NamedTuple):
+    """Queued just before the execution that made `result`."""
+
+    capsule: Capsule
+    result: Value
+
+
+class Note(NamedTuple):
+    """A rare kind of note, already in its final form."""
+
+    notes: Any
+
+
+Event = Execution | Seen | Mark | Update | StepEnd | Digest | Kept | Evidence | Note
