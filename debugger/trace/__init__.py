@@ -1,0 +1,1 @@
+"""Reads a trace: its index, its executions and tensors, and queries over them."""
