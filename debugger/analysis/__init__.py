@@ -1,0 +1,1 @@
+"""The analyses. Each returns plain data and prints nothing."""
