@@ -1,0 +1,18 @@
+"""`eagerdbg info`."""
+
+import argparse
+
+from eagerdbg.cli.reading import add_trace_arguments, open_trace, print_result
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_trace_arguments(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from eagerdbg.render.overview import render_overview
+    from eagerdbg.trace.overview import overview
+
+    facts = overview(open_trace(arguments))
+    print_result(arguments, facts, lambda: render_overview(facts))
+    return 0

@@ -1,0 +1,20 @@
+"""`eagerdbg show`."""
+
+import argparse
+
+from eagerdbg.cli.reading import add_trace_arguments, open_trace, print_result
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_trace_arguments(parser)
+    parser.add_argument("index", metavar="INDEX", type=int, help="the execution's index, from 0")
+    parser.add_argument("--all-frames", action="store_true", help="do not fold the frames of libraries")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from eagerdbg.render.inspection import render_inspection
+    from eagerdbg.trace.inspection import inspect
+
+    facts = inspect(open_trace(arguments), arguments.index)
+    print_result(arguments, facts, lambda: render_inspection(facts, arguments.all_frames))
+    return 0

@@ -1,0 +1,85 @@
+"""One execution in full, for people."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from eagerdbg.render.console import file_line, labelled, plain
+from eagerdbg.text import short_path
+from eagerdbg.trace.model import Json
+
+_LISTED_CONSUMERS = 4
+
+
+def render_inspection(facts: Json, all_frames: bool = False) -> RenderableType:
+    module = f", in {facts['module']}" if facts["module"] else ""
+    title = plain(f"#{facts['index']} {facts['op_type']}: step {facts['step']}, {facts['phase']}{module}", "bold")
+    settings = [f"{name}={value}" for name, value in facts["arguments"].items() if not _holds_tensor(value)]
+    sections: dict[str, Iterable[Text]] = {
+        "raised": [plain(facts["error"], "red")] if facts["error"] else [],
+        "forward": [plain(f"{facts['derivative']} of {_execution(facts['forward'])}")] if facts["forward"] else [],
+        "graph": [plain(facts["graph_id"])] if facts["graph_id"] else [],
+        "arguments": [plain(", ".join(settings))] if settings else [],
+        "operands": [line for tensor in facts["operands"] for line in (_tensor(tensor), _origin(tensor))],
+        "results": [line for tensor in facts["results"] for line in (_tensor(tensor), _consumers(tensor))],
+        "stack": list(_stack(facts["stack"], all_frames)),
+        "source": [_source_line(line, facts["line"]) for line in facts["source"]],
+    }
+    return Group(title, labelled((label, Text("\n").join(lines)) for label, lines in sections.items() if lines))
+
+
+def _holds_tensor(argument: object) -> bool:
+    return isinstance(argument, dict) or (isinstance(argument, list) and any(map(_holds_tensor, argument)))
+
+
+def _execution(site: Json) -> str:
+    return f"#{site['index']} {site['op_type']} ({file_line(site['file'], site['line'])})"
+
+
+def _tensor(tensor: Json) -> Text:
+    measure = "norm" if tensor["value"] is None else "value"
+    facts = [f"{key} {tensor[key]:.5g}" for key in (measure, "min", "max", "mean") if tensor.get(key) is not None]
+    facts += [
+        label for key, label in [("view", "a view"), ("in_place", "in place"), ("kept", "values kept")] if tensor[key]
+    ]
+    name = f" {tensor['name']}" if tensor["name"] else ""
+    bad = tensor["nan"] or tensor["pos_inf"] or tensor["neg_inf"]
+    parts = [plain(f"t{tensor['id']}{name}", "cyan"), plain(f"{tensor['dtype']}{tensor['shape']} {tensor['device']}")]
+    return Text("  ").join(
+        filter(None, [*parts, plain(tensor["health"] or "", "red" if bad else ""), plain(", ".join(facts))])
+    )
+
+
+def _origin(tensor: Json) -> Text:
+    if tensor["producer"]:
+        return plain(f"  from {_execution(tensor['producer'])}", "dim")
+    seen = tensor["first_seen"]
+    text = f"{seen['how']}; first seen at {file_line(seen['file'], seen['line'])}" if seen else "its record is lost"
+    return plain(f"  {text}", "dim")
+
+
+def _consumers(tensor: Json) -> Text:
+    listed = [_execution(site) for site in tensor["consumers"][:_LISTED_CONSUMERS]]
+    more = tensor["consumer_count"] - len(listed)
+    return plain(f"  used by {', '.join(listed) or 'no op'}" + (f" and {more:,} more" if more else ""), "dim")
+
+
+def _stack(frames: list[Json], all_frames: bool) -> Iterator[Text]:
+    model = next((frame for frame in reversed(frames) if frame["owner"] != "framework"), None)
+    for shown, group in itertools.groupby(
+        frames, lambda frame: all_frames or frame["owner"] == "user" or frame is model
+    ):
+        if shown:
+            for frame in group:
+                place = plain(f"{short_path(frame['file'])}:{frame['line']}", "cyan")
+                yield Text.assemble(place, plain(f" in {frame['function']}  "), plain(frame["code"], "dim"))
+        else:
+            count = len(list(group))
+            yield plain(f"({count} library frame{'s' * (count > 1)})", "dim")
+
+
+def _source_line(line: Json, current: int) -> Text:
+    here = line["line"] == current
+    return plain(f"{'>' if here else ' '} {line['line']:>4}  {line['text']}", "bold" if here else "dim")
