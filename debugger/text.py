@@ -1,10 +1,12 @@
-"""Text from a trace is untrusted, and has to stay text wherever it is shown."""
+"""Text to and from people. What comes from a trace is untrusted, and has to stay text wherever it is shown."""
 
 import json
 import math
 import os
 import re
 from typing import Any
+
+from eagerdbg.errors import EagerdbgError
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -33,3 +35,13 @@ def _spelled(value: Any) -> Any:
 def short_path(path: str) -> str:
     """Relative to the working directory, if it is inside it."""
     return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def parse_steps(text: str) -> tuple[int, int]:
+    """`7`, or `A:B` with B excluded and either side optional."""
+    match = re.fullmatch(r"(\d{1,9})|(\d{0,9}):(\d{0,9})", re.sub(r"\s", "", text))
+    if not match:
+        raise EagerdbgError(f"{text!r} is not a step or a range of steps such as 10:20")
+    if match[1]:
+        return int(match[1]), int(match[1]) + 1
+    return int(match[2] or 0), int(match[3] or 2**32 - 1)

@@ -11,6 +11,7 @@ from eagerdbg.errors import EagerdbgError
 DEFAULT_HOME = Path("eagerdbg-traces")
 INDEX_FOLDER = "index"
 SEGMENT_PREFIX = "segment-"
+STEP_HISTORY = "dropped-steps.notes"  # The per-step statistics of the segments that were dropped.
 
 # In the order of writing: a record refers only to records in earlier files.
 STREAMS = ("source_files", "stack_frames", "graphs", "values", "notes", "graph_execution_traces", "execution")

@@ -42,6 +42,7 @@ class Arrival(IntEnum):
     CHANGED = 3  # A known storage, written by something that dispatches no op.
     UNWRITTEN = 4  # Memory that was read without ever being written. It links to the allocation.
     CARRIED = 5  # Made before a gap or in an earlier segment.
+    RECEIVED = 6  # Filled by a collective. It links to that op's result and local operands.
 
 
 class Role(IntEnum):
@@ -56,6 +57,7 @@ class Role(IntEnum):
     LOSS_SCALE = 7
     INPUT = 8  # Passed to a top-level module.
     FATAL = 9  # In use when the program raised.
+    OUTPUT = 10  # Of a model that was run again because its loss was not finite.
 
 
 # `Execution.columns` holds the input ids, then one OUTPUT for each result, then the TRAILER.
