@@ -94,6 +94,11 @@ class Value(Operand):
     def __bool__(self) -> bool:
         raise _error("a value has no truth until its computation runs; use where, cond or while_loop")
 
+    def item(self) -> float:
+        raise _error("a value has no elements until its computation runs; return it instead")
+
+    __float__ = numpy = item
+
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise EngineError("a value has no elements until its computation runs")
 

@@ -13,8 +13,8 @@ from eagerdbg.engine.context import changed, context
 from eagerdbg.engine.errors import EngineError, GradientError, user_place
 from eagerdbg.engine.observe import Cell, Parameter, execute, report_failure
 from eagerdbg.engine.operand import Operand
-from eagerdbg.engine.ops import Op, find_op, infer, pull_back
-from eagerdbg.engine.shapes import Array, Attrs, Dims, DType, Shape, is_number, shape_of, to_array
+from eagerdbg.engine.ops import Op, find_op, infer_for_arrays, pull_back
+from eagerdbg.engine.shapes import Array, Attrs, Dims, DType, is_number, shape_of, to_array
 
 _serials = itertools.count()
 
@@ -207,7 +207,7 @@ def apply(name: str, /, *operands: Any, **attrs: Any) -> Any:
         op = find_op(name)
         cells = _cells(op, operands)
         try:
-            shape, canonical = infer(op, tuple([Shape(cell.array.shape, cell.array.dtype) for cell in cells]), attrs)
+            shape, canonical = infer_for_arrays(op, [cell.array for cell in cells], attrs)
         except EngineError as error:
             report_failure(name, cells, attrs, error, None)
             raise

@@ -13,6 +13,14 @@ from eagerdbg.engine.shapes import Dims, DType, integers
 Axis = int | tuple[int, ...] | None
 Self = TypeVar("Self", bound="Operand")
 
+_SAME_NAMES = "add matmul exp expm1 log log1p sqrt sign floor tanh sin cos hypot logaddexp maximum minimum isfinite"
+_UFUNCS = {
+    **{name: name for name in (*_SAME_NAMES.split(), "logical_and", "logical_or", "logical_not")},
+    **{"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "power": "pow", "absolute": "abs"},
+    **{"greater": "gt", "greater_equal": "ge", "less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "ne"},
+    **{"arcsin": "asin", "arccos": "acos", "bitwise_and": "logical_and", "bitwise_or": "logical_or"},
+}
+
 
 def _unary(op: str) -> Callable[[Self], Self]:
     return lambda self: self.apply(op, self)
@@ -30,7 +38,6 @@ class Operand:
     """Gradient rules are written against this class, so each serves eager tensors and computations alike."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # Makes `array + operand` come to us.
 
     @property
     def shape(self) -> Dims:
@@ -74,6 +81,11 @@ class Operand:
     __hash__ = object.__hash__
     exp, log, sqrt, abs = _unary("exp"), _unary("log"), _unary("sqrt"), _unary("abs")
     tanh, sigmoid, relu, detach = _unary("tanh"), _unary("sigmoid"), _unary("relu"), _unary("detach")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """Makes `array + operand` and `np.exp(operand)` engine ops."""
+        op = _UFUNCS.get(ufunc.__name__)
+        return self.apply(op, *inputs) if op and method == "__call__" and not options else NotImplemented
 
     def sum(self: Self, axis: Axis = None, keepdims: bool = False) -> Self:
         return self.apply("sum", self, axis=axis, keepdims=keepdims)

@@ -5,7 +5,7 @@ from typing import Any
 
 from eagerdbg.engine import observe
 from eagerdbg.engine.context import changed, context
-from eagerdbg.engine.eager import Tensor
+from eagerdbg.engine.eager import Tensor, apply
 from eagerdbg.engine.errors import EngineError, user_place
 
 
@@ -36,11 +36,11 @@ class Optimizer:
             for each in self.parameters:
                 if each.grad is not None:
                     gradient = each.grad + float(self.weight_decay) * each if self.weight_decay else each.grad
-                    each.assign(each - self._change(each, gradient))
+                    each.assign(apply("add_scaled", each, self._direction(each, gradient), -float(self.lr)))
         if watching:
             watching.on_update_end(name, [each.as_parameter() for each in self.parameters])
 
-    def _change(self, parameter: Tensor, gradient: Tensor) -> Tensor:
+    def _direction(self, parameter: Tensor, gradient: Tensor) -> Tensor:
         raise NotImplementedError
 
 
@@ -55,12 +55,12 @@ class SGD(Optimizer):
         super().__init__(parameters, lr, weight_decay)
         self.momentum = momentum
 
-    def _change(self, parameter: Tensor, gradient: Tensor) -> Tensor:
+    def _direction(self, parameter: Tensor, gradient: Tensor) -> Tensor:
         if self.momentum:
             velocity = self.state.get(parameter)
             gradient = Tensor(gradient.cell) if velocity is None else float(self.momentum) * velocity + gradient
             self.state[parameter] = gradient
-        return float(self.lr) * gradient
+        return gradient
 
 
 class Adam(Optimizer):
@@ -77,7 +77,7 @@ class Adam(Optimizer):
             raise EngineError(f"{user_place()}: betas must be at least 0 and below 1, not {betas}")
         self.betas, self.eps = betas, eps
 
-    def _change(self, parameter: Tensor, gradient: Tensor) -> Tensor:
+    def _direction(self, parameter: Tensor, gradient: Tensor) -> Tensor:
         first, second = map(float, self.betas)
         steps, mean, square = self.state.get(parameter, (0, 0.0, 0.0))
         steps += 1
@@ -85,5 +85,5 @@ class Adam(Optimizer):
         square = second * square + (1 - second) * gradient * gradient
         self.state[parameter] = (steps, mean, square)
         spread = square.sqrt() / (1 - second**steps) ** 0.5 + float(self.eps)
-        change: Tensor = float(self.lr) / (1 - first**steps) * (mean / spread)
-        return change
+        direction: Tensor = mean / (1 - first**steps) / spread
+        return direction

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from eagerdbg.engine.errors import EngineError, RuleError
-from eagerdbg.engine.ops import OPS, find_op, infer
+from eagerdbg.engine.ops import OPS, find_op, infer_for_arrays
 from eagerdbg.engine.ops.table import require
-from eagerdbg.engine.shapes import checked_dtype, shape_of, to_array
+from eagerdbg.engine.shapes import checked_dtype, to_array
 
 GROUPS = ("add", "mul")
 WILDCARD = "_"
@@ -191,7 +191,7 @@ def _normal(term: Apply) -> Term:
     if term.attrs or term.rest or len(term.operands) > 2 or not all(isinstance(x, float) for x in term.operands):
         return term
     op, arrays = OPS[term.op], [to_array(number) for number in term.operands]
-    return float(op.compute(arrays, {}, infer(op, tuple(map(shape_of, arrays)), {})[0], None))
+    return float(op.compute(arrays, {}, infer_for_arrays(op, arrays, {})[0], None))
 
 
 def _conditions(node: ast.expr, negated: bool = False) -> Iterator[Condition]:

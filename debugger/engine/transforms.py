@@ -89,12 +89,17 @@ class _Tracer(Builder):
         return self.parameter(len(self.computation.parameter_numbers), shape, name)
 
     def _lift(self, op: str, operand: Any) -> Any:
-        if not isinstance(operand, Tensor):
-            return super()._lift(op, operand)
-        if operand not in self.captured:
+        lifted = self._capture(operand) if isinstance(operand, Tensor) else super()._lift(op, operand)
+        if context.taping or not isinstance(lifted, Value) or not isinstance(lifted.full_shape, Shape):
+            return lifted
+        with changed(context, taping=True):  # The function is inside `no_grad`.
+            return lifted.detach()
+
+    def _capture(self, outside: Tensor) -> Value:
+        if outside not in self.captured:
             with changed(self, current_forward=None):
-                self.captured[operand] = self.next_parameter(shape_of(operand.cell.array), operand.name)
-        return self.captured[operand]
+                self.captured[outside] = self.next_parameter(shape_of(outside.cell.array), outside.name)
+        return self.captured[outside]
 
 
 class _Runner:
@@ -167,7 +172,7 @@ class TrackedFunction:
             raise EngineError(f"{user_place()}: an argument of {self._name} is no array, and has an {error}") from None
         if known is None:
             tracer = _Tracer(self.tracker, self._name)
-            with changed(context, builder=tracer):
+            with changed(context, builder=tracer, taping=True):
                 arguments, named = tree_map(
                     lambda x: tracer.next_parameter(Shape(x.shape, x.dtype)) if _is_array(x) else x, given
                 )

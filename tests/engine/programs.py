@@ -20,6 +20,10 @@ def positive(x):
     return x * x + 0.5
 
 
+def pooled(pool):
+    return lambda x: pool(x[None, None], 3, 1, 1)[0, 0]
+
+
 def convolved(m, x, y):
     return m.conv2d(x.reshape(1, 2, 2, 4), y.reshape(2, 2, 2, 2), stride=(2, 1), padding=(1, 0)).reshape(4, 3) @ y[:3]
 
@@ -60,11 +64,9 @@ UNARY = {
     "gather": (lambda x: x * E.gather(x, COLUMNS)[:, 1:], lambda x: x * x.gather(-1, torch.tensor(COLUMNS))[:, 1:]),
     "layer_norm": (lambda x: E.layer_norm(x, eps=0.1), lambda x: F.layer_norm(x, (4,), eps=0.1)),
     "cross_entropy": (lambda x: x * E.cross_entropy(x, ROWS), lambda x: x * F.cross_entropy(x, torch.tensor(ROWS))),
-    **{
-        name: tuple(lambda x, f=getattr(m, name): f(x[None, None], 3, 1, 1)[0, 0] for m in (E, F))
-        for name in ("max_pool2d", "avg_pool2d")
-    },
-    "neutral": same(lambda m, x: (-(-x) * 1 + 0) / 1),
+    "max_pool2d": (pooled(E.max_pool2d), pooled(F.max_pool2d)),
+    "avg_pool2d": (pooled(E.avg_pool2d), pooled(F.avg_pool2d)),
+    "neutral": same(lambda m, x: (m.neg(-x) * 1 + 0) / 1),
 }
 BINARY = {
     **{name: same(lambda m, x, y, name=name: getattr(m, name)(x, y)) for name in ["add", "sub", "mul", "logaddexp"]},
@@ -72,6 +74,7 @@ BINARY = {
         name: same(lambda m, x, y, name=name: getattr(m, name)(x, y + 0.123))
         for name in ("maximum", "minimum", "hypot")
     },
+    "add_scaled": (lambda x, y: E.apply("add_scaled", x, y, x[0]), lambda x, y: x + y * x[0]),
     "div": same(lambda m, x, y: x / positive(y)),
     "pow": same(lambda m, x, y: positive(x) ** m.tanh(y)),
     "where": same(lambda m, x, y: m.where((x > y + 0.123) & ~(x >= 1.23) | (y < -1.23), x, y)),

@@ -63,6 +63,19 @@ def test_numbers_and_arrays_mix_with_tensors_as_in_numpy():
     assert f"{half[0]:.2f} {half} {half!r}" == "1.00 [1. 2.] tensor([1., 2.], dtype=float16)"
 
 
+def test_numpys_ufuncs_are_differentiable_ops():
+    assert E.grad(lambda x: np.log(np.float64(3) * np.sqrt(x)))(2.0).item() == pytest.approx(0.25)
+
+
+def test_no_grad_stops_gradients_inside_a_computation_too():
+    def function(x):
+        with E.no_grad():
+            frozen = x * x
+        return x * frozen
+
+    assert E.grad(function)(3.0).item() == E.grad(E.computation(function))(3.0).item() == 9
+
+
 def test_a_tensor_shares_no_memory_with_the_callers_arrays():
     data = np.ones(2)
     x = E.tensor(data)

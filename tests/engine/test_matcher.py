@@ -172,7 +172,7 @@ def test_simplify_merges_duplicates_folds_constants_and_repeats_until_stable():
     def function(x):
         one = x.builder.constant(3, "float32") - 2
         E.sin(x)
-        return E.exp(x * one) + E.exp(-(-(x + 0))), x * 1
+        return E.exp(x * one) + E.exp(E.neg(-(x + 0))), x * 1
 
     tracker, handle = simplified(function, ROW)
     assert ops(tracker, handle) == ["exp", "add", "tuple"]

@@ -70,11 +70,11 @@ def test_a_training_step_tells_its_phases_loss_parameters_and_forward_ops(log):
     loss = root.sum(-1)
     loss.backward()
     E.SGD([w], lr=0.5).step()
-    sqrt, total, division, update = map(log.only, ("sqrt", "sum", "div", "sub"))
+    sqrt, total, division, update = map(log.only, ("sqrt", "sum", "div", "add_scaled"))
     assert (total.inputs, total.attrs) == (sqrt.outputs, {"axis": (0,), "keepdims": False})
     assert (sqrt.origin[:3], total.origin.module) == (("forward", "net.head", None), "")
     assert division.origin[:3] == ("backward", "net.head", sqrt)
-    assert (update.origin.phase, log.ops[-2].numbers) == ("optimizer", [0.5])
+    assert (update.origin.phase, update.numbers) == ("optimizer", [-0.5])
     assert log.notes == [
         ("loss", *total.outputs),
         ("SGD", [("net.head.w", *sqrt.inputs, *division.outputs)]),

@@ -141,7 +141,7 @@ def test_outputs_start_before_inputs_end_and_results_and_their_views_live_to_the
     def function(x):
         first = E.sin(x)
         second = -first
-        return first[:1], -(-second)
+        return first[:1], E.neg(-second)
 
     _, schedule = plan(function, ROW)
     assert {root: life[:2] for root, life in schedule.lifetimes.items()} == {1: (1, 8), 2: (2, 5), 4: (4, 6), 5: (5, 8)}

@@ -131,6 +131,14 @@ _math("add", np.add, common_dtype, lambda g, out, x, y: g, lambda g, out, x, y: 
 _math("sub", np.subtract, _numeric, lambda g, out, x, y: g, lambda g, out, x, y: -g)
 _math("mul", np.multiply, common_dtype, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x, commutative=True)
 _math("div", np.divide, float_dtype, lambda g, out, x, y: g / y, lambda g, out, x, y: -g * (out / y))
+_math(  # x + y * factor with no temporary: an optimizer's update.
+    "add_scaled",
+    lambda x, y, factor, out: np.add(x, np.multiply(y, factor, out=out), out=out),
+    float_dtype,
+    lambda g, out, x, y, factor: g,
+    lambda g, out, x, y, factor: g * factor,
+    lambda g, out, x, y, factor: g * y,
+)
 _math("neg", np.negative, _numeric, lambda g, out, x: -g)
 _math(
     "pow",

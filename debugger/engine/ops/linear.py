@@ -19,21 +19,26 @@ def _matmul_rule(x: Shape, y: Shape) -> Inferred:
 
 def _matmul(out: Array, x: Array, y: Array) -> None:
     # Strides choose the BLAS routine and so the rounding, which must not depend on where the planner put a value.
-    x, y = (each if _is_dense(each) else np.ascontiguousarray(each) for each in (x, y))
+    x, y = _dense(x), _dense(y)
     if out.flags.c_contiguous:
         np.matmul(x, y, out=out)
     else:
         out[...] = x @ y
 
 
-def _is_dense(x: Array) -> bool:
-    return x.flags.c_contiguous or (x.ndim > 1 and min(x.shape[-2:]) > 1 and x.strides[-2] == x.itemsize)
+def _dense(x: Array) -> Array:
+    transposed = x.ndim > 1 and x.strides[-2] == x.itemsize and min(x.shape[-2:]) > 1
+    return x if transposed else np.ascontiguousarray(x)
+
+
+def _flipped(x: Any) -> Any:
+    return x.T if x.ndim == 2 else x.swapaxes(-1, -2)
 
 
 def _matmul_left(g: Any, out: Any, x: Any, y: Any) -> Any:
     if y.ndim == 1:
         return g[..., None] * y
-    return (y @ g[..., None])[..., 0] if x.ndim == 1 else g @ y.swapaxes(-1, -2)
+    return (y @ g[..., None])[..., 0] if x.ndim == 1 else g @ _flipped(y)
 
 
 def _matmul_right(g: Any, out: Any, x: Any, y: Any) -> Any:
@@ -43,7 +48,7 @@ def _matmul_right(g: Any, out: Any, x: Any, y: Any) -> Any:
         return x[:, None] * g[..., None, :]
     if y.ndim == 2 and x.ndim > 2 and x.size and g.size:  # One product, in place of one per batch and their sum.
         x, g = x.reshape(-1, x.shape[-1]), g.reshape(-1, g.shape[-1])
-    return x.swapaxes(-1, -2) @ g
+    return _flipped(x) @ g
 
 
 def _pair(name: str, given: Any, least: int) -> Dims:

@@ -12,7 +12,7 @@ import numpy as np
 
 from eagerdbg.engine.errors import EngineError, GradientError
 from eagerdbg.engine.operand import Operand
-from eagerdbg.engine.shapes import FLOAT16, FLOAT32, FLOAT64, Array, Attrs, Dims, DType, Shape, number_array
+from eagerdbg.engine.shapes import FLOAT16, FLOAT32, FLOAT64, Array, Attrs, Dims, DType, Shape, number_array, shape_of
 
 T = TypeVar("T", bound=Operand)
 Inferred = tuple[Shape, Attrs]
@@ -103,6 +103,19 @@ def infer(op: Op, shapes: tuple[Any, ...], attrs: Attrs) -> Inferred:
         return _infer.__wrapped__(op, shapes, *attrs.items())
 
 
+def infer_for_arrays(op: Op, arrays: Sequence[Array], attrs: Attrs) -> Inferred:
+    """`infer` for eager ops, whose cost is mostly overhead: it makes no Shape until the cache misses."""
+    try:
+        return _infer_plain(op, tuple([(array.shape, array.dtype) for array in arrays]), *attrs.items())
+    except TypeError:
+        return infer(op, tuple(map(shape_of, arrays)), attrs)
+
+
+@lru_cache(maxsize=4096)
+def _infer_plain(op: Op, shapes: tuple[tuple[Dims, DType], ...], *attrs: tuple[str, Any]) -> Inferred:
+    return _infer(op, tuple(map(Shape._make, shapes)), *attrs)
+
+
 @lru_cache(maxsize=4096)
 def _infer(op: Op, shapes: tuple[Any, ...], *attrs: tuple[str, Any]) -> Inferred:
     try:
@@ -158,7 +171,11 @@ def widened(kernel: Kernel) -> Kernel:
     def run(out: Array, *arrays: Array, **attrs: Any) -> None:
         dtype = working_dtype(out.dtype)
         wide = out if dtype is out.dtype else np.empty(out.shape, dtype)
-        kernel(wide, *[array if array.dtype is dtype else array.astype(dtype) for array in arrays], **attrs)
+        for array in arrays:
+            if array.dtype is not dtype:
+                arrays = tuple(each.astype(dtype, copy=False) for each in arrays)
+                break
+        kernel(wide, *arrays, **attrs)
         if wide is not out:
             out[...] = wide
 
