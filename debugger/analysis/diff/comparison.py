@@ -1,0 +1,104 @@
+"""Two aligned runs, with the verdict on each pair of results."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from eagerdbg.analysis.diff.alignment import Side, align
+from eagerdbg.analysis.diff.evidence import Evidence, Match, Tolerance
+from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.keys import is_among
+from eagerdbg.trace.columns import Column, spans
+from eagerdbg.trace.trace import Trace
+
+
+class Comparison:
+    def __init__(self, a: Trace, b: Trace, tolerance: Tolerance) -> None:
+        self.a, self.b = Flow(a, "A"), Flow(b, "B")
+        self.flows = self.a, self.b
+        self.tolerance = tolerance
+        self.evidence = Evidence(self.a, self.b, tolerance)
+        self.alignment = align(self.a, self.b, self.evidence.exact)
+        self.partner = self.alignment.a.partner
+        self.paired = np.flatnonzero(self.partner >= 0)
+
+        # The results of paired nodes, slot by slot.
+        counts = np.minimum(self.a.result_count[self.paired], self.b.result_count[self.partner[self.paired]])
+        self.ours = spans(self.a.first_result[self.paired], counts)
+        self.theirs = spans(self.b.first_result[self.partner[self.paired]], counts)
+        self.result_match = self.evidence.match(self.ours, self.theirs)
+
+        self.match = np.where(self.partner >= 0, Match.SAME, Match.ONLY_A).astype(np.uint8)  # By node of A.
+        for match in (Match.ALIKE, Match.UNSEEN, Match.DIFFERENT):
+            self.match[self.a.producer[self.ours[self.result_match == match]]] = match
+        self.differs = self.match == Match.DIFFERENT
+
+    def side(self, flow: Flow) -> Side:
+        return self.alignment.a if flow is self.a else self.alignment.b
+
+    def other(self, flow: Flow) -> Flow:
+        return self.b if flow is self.a else self.a
+
+    def single(self, flow: Flow) -> Column:
+        """By node: whether only this run has it, in a step that both traces hold."""
+        side = self.side(flow)
+        return (side.partner < 0) & side.compared  # type: ignore[no-any-return]
+
+    def match_of(self, ours: int, theirs: int) -> Match:
+        return Match(self.evidence.match(np.array([ours]), np.array([theirs]))[0])
+
+    @cached_property
+    def error(self) -> Column:
+        """By node of A: the largest relative error in its results, or NaN."""
+        error = np.where(self.match == Match.SAME, 0.0, np.nan)
+        unequal = (self.result_match != Match.SAME) & (self.a.size[self.ours] == self.b.size[self.theirs])
+        ours, theirs = self.ours[unequal], self.theirs[unequal]
+        np.fmax.at(error, self.a.producer[ours], self.evidence.error(ours, theirs))
+        return error
+
+    @cached_property
+    def settled(self) -> dict[Flow, Column]:
+        """By tensor: whether the other run has the same value, however it got there. No difference comes this way."""
+        a, b = self.flows
+        contents = a.content(self.evidence.exact), b.content(self.evidence.exact)
+        settled = {}
+        for flow, content, other in ((a, *contents), (b, *contents[::-1])):
+            settled[flow] = flow.blank.copy()
+            singles = np.flatnonzero(np.append(self.side(flow).partner < 0, False)[flow.producer] & (content > 0))
+            settled[flow][singles] |= is_among(content[singles], other) if len(singles) else False
+
+        # Norms can agree by design, as after a normalisation, so they count only if all of an op's results agree.
+        agreed = (self.result_match == Match.SAME) | (self.match[a.producer[self.ours]] <= Match.ALIKE)
+        settled[a][self.ours[agreed]] = settled[b][self.theirs[agreed]] = True
+
+        nodes = self.paired[a.operand_count[self.paired] == b.operand_count[self.partner[self.paired]]]
+        ours = a.operand_list[spans(a.first_operand[nodes], a.operand_count[nodes])]
+        theirs = b.operand_list[spans(b.first_operand[self.partner[nodes]], a.operand_count[nodes])]
+        rerouted = np.append(self.partner, -1)[a.producer[ours]] != b.producer[theirs]
+        ours, theirs = ours[rerouted], theirs[rerouted]
+        agreed = self.evidence.match(ours, theirs) <= Match.ALIKE
+        settled[a][ours[agreed]] = settled[b][theirs[agreed]] = True
+        return settled
+
+    def ancestors(self, flow: Flow, tensors: Iterable[int], open_: Column) -> Column:
+        """In order, the nodes behind these tensors, as far back as tensors are `open_`."""
+        producer, passable = flow.producer.data, open_.data  # A memoryview is the quickest to index from Python.
+        first, count, operands = flow.first_operand.data, flow.operand_count.data, flow.operand_list.data
+        compared = self.side(flow).compared.data
+        found: set[int] = set()
+        pending = list(tensors)
+        while pending:
+            node = producer[pending.pop()]
+            if node >= 0 and node not in found and compared[node]:
+                found.add(node)
+                pending += [tensor for tensor in operands[first[node] : first[node] + count[node]] if passable[tensor]]
+        return np.array(sorted(found), np.int64)
+
+    def counterpart(self, flow: Flow, node: int) -> int:
+        """The other run's node at this point: its partner, or else the one after that of the last paired node."""
+        partner = self.side(flow).partner
+        if partner[node] >= 0:
+            return int(partner[node])
+        earlier = np.flatnonzero(partner[:node] >= 0)
+        return min(int(partner[earlier[-1]]) + 1, len(self.other(flow)) - 1) if len(earlier) else 0

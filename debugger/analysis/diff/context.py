@@ -1,0 +1,117 @@
+"""What else sets two runs apart: settings, extra ops, and code that has moved."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import PurePath
+
+import numpy as np
+
+from eagerdbg.analysis.diff.comparison import Comparison
+from eagerdbg.analysis.diff.evidence import Match
+from eagerdbg.analysis.diff.findings import Parting, Setting
+from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.phrases import listing, op_at
+from eagerdbg.analysis.explain.wording import plural
+from eagerdbg.log.layout import WRITTEN, Owner, Role
+from eagerdbg.trace.model import Frame, Site
+from eagerdbg.trace.trace import Trace
+
+
+def changed_settings(a: Trace, b: Trace) -> list[Setting]:
+    """A setting that only one run has, such as the version of a library that only it imports, is no change."""
+    ours, theirs = a.notes.settings, b.notes.settings
+    return [
+        Setting(name, ours[name], theirs[name]) for name in sorted(ours) if theirs.get(name, ours[name]) != ours[name]
+    ]
+
+
+def notes_on(both: Comparison, parting: Parting | None) -> list[str]:
+    notes = [*_steps(both), *_tied(both)]
+    for flow, node in zip(both.flows, parting[:2] if parting else (len(both.a), len(both.b)), strict=True):
+        notes += _extra_ops(both, flow, int(node), parted=parting is not None)
+    notes += _moved_code(both)
+    if parting is not None:
+        notes += _weights(both)
+    notes += [f"{flow.label} is incomplete: {loss}" for flow in both.flows for loss in flow.trace.losses]
+    return notes
+
+
+def _steps(both: Comparison) -> Iterator[str]:
+    offset = both.alignment.offset
+    if offset:
+        later, earlier = (both.b, both.a) if offset > 0 else (both.a, both.b)
+        first = int(later.step[0])
+        yield f"{later.label} starts, in its step {first}, with the weights of step {first + abs(offset)} of {earlier.label}"
+    for flow in both.flows:
+        if skipped := len(np.unique(flow.step[~both.side(flow).compared])):
+            yield f"{plural(skipped, 'step')} that only {flow.label} holds could not be compared"
+
+
+def _tied(both: Comparison) -> Iterator[str]:
+    groups = {flow: _tied_names(flow) for flow in both.flows}
+    for flow in both.flows:
+        for names in sorted(groups[flow] - groups[both.other(flow)])[:3]:
+            yield f"{' and '.join(names)} are tied in {flow.label}, and not in {both.other(flow).label}"
+
+
+def _tied_names(flow: Flow) -> set[tuple[str, ...]]:
+    """Names that were given to one tensor at one moment."""
+    tensors, rows = flow.marked(Role.PARAMETER)
+    marks = flow.trace.tables["marks"]
+    names = defaultdict(set)
+    for tensor, row in zip(tensors.tolist(), rows.tolist(), strict=True):
+        names[tensor, marks["index"][row]].add(flow.trace.catalog.text(int(marks["name"][row])))
+    return {tuple(sorted(group)) for group in names.values() if len(group) > 1}
+
+
+def _extra_ops(both: Comparison, flow: Flow, end: int, parted: bool) -> Iterator[str]:
+    nodes = np.flatnonzero((both.single(flow) & (flow.row >= 0))[:end])
+    numbers, counts = np.unique(flow.site_number[nodes], return_counts=True)
+    lines: Counter[str] = Counter()
+    for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
+        frame = _caller(flow.sites[number])
+        lines[f"{PurePath(frame.file).name}:{frame.line}"] += count
+    if lines:
+        where = listing(line for line, _ in lines.most_common())
+        effect = " before the runs part" if parted else ", with no effect on what both compute"
+        yield f"{flow.label} runs {plural(len(nodes), 'op')} of its own{effect} ({where})"
+
+
+def _caller(site: Site) -> Frame:
+    return site.own_stack.user_frame
+
+
+def _moved_code(both: Comparison) -> Iterator[str]:
+    a, b = both.flows
+    numbers = np.unique(a.site_number[both.paired] * len(b.sites) + b.site_number[both.partner[both.paired]])
+    sites = [(a.sites[number // len(b.sites)], b.sites[number % len(b.sites)]) for number in numbers.tolist()]
+    frames = dict.fromkeys((ours.stack.user_frame, theirs.stack.user_frame) for ours, theirs in sites)
+    alike = [(ours, theirs) for ours, theirs in frames if ours.code == theirs.code and ours.owner is Owner.USER]
+    if files := [f"{ours.file} is {theirs.file}" for ours, theirs in alike if ours.file != theirs.file]:
+        yield f"the code is in another place: {listing(files[:1])} in B"
+    if moved := [f"{ours.line} -> {theirs.line}" for ours, theirs in alike if ours.line != theirs.line]:
+        yield f"source lines have moved: {listing(moved)}"
+    known = {frame for pair in alike for frame in pair}
+    edited = [f"{ours.line} -> {theirs.line}" for ours, theirs in frames if not {ours, theirs} & known]
+    if edited:
+        yield f"source lines were rewritten and run the same ops: {listing(edited)}"
+    modules = [(ours.stack.module, theirs.stack.module) for ours, theirs in sites]
+    kept = {ours for ours, theirs in modules if ours == theirs}
+    if renamed := [f"{ours} -> {theirs}" for ours, theirs in modules if ours and theirs and ours not in kept]:
+        yield f"modules were renamed: {listing(renamed)}"
+
+
+def _weights(both: Comparison) -> Iterator[str]:
+    """Two ranks see other data by design; what matters there is whether their weights stay in step."""
+    a = both.a
+    updates = (
+        a.is_state[both.ours] & (a.flags[both.ours] & WRITTEN > 0) & a.in_phase("optimizer")[a.producer[both.ours]]
+    )
+    if not updates.any():
+        return
+    unequal = both.ours[updates & (both.result_match == Match.DIFFERENT)]
+    if len(unequal):
+        node = int(a.producer[unequal[0]])
+        yield f"the first update to differ is that of {a.name_of(int(unequal[0]))} in step {a.step[node]}, by {op_at(a, node)}"
+    else:
+        yield "the optimizer's updates agree in every step"

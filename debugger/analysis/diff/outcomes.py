@@ -1,0 +1,132 @@
+"""What a run is for: its losses, its updates and what it reads out. A difference counts if it reaches one of them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from eagerdbg.analysis.diff.comparison import Comparison
+from eagerdbg.analysis.diff.draws import is_draw
+from eagerdbg.analysis.diff.evidence import Match
+from eagerdbg.analysis.diff.flow import Flow, own_code
+from eagerdbg.analysis.diff.keys import key_of, look_up, mix, pair_up
+from eagerdbg.log.layout import VIEW, WRITTEN, Role
+from eagerdbg.trace.columns import Column
+
+
+class Outcome(NamedTuple):
+    """Tensors that should be equal, and are not."""
+
+    ours: list[int]
+    theirs: list[int]
+
+
+def trains(both: Comparison) -> bool:
+    return all(len(flow.marked(Role.LOSS, Role.GRADIENT)[0]) for flow in both.flows)
+
+
+def first_in_training(both: Comparison) -> Outcome | None:
+    """Under a tolerance only losses count: a weight that starts at 0 is all noise, in relative terms."""
+    found = [*_marked(both, Role.LOSS)]
+    if not both.tolerance:
+        found += [*_marked(both, Role.GRADIENT), *_first_update(both)]
+    return _earliest(both, found or [*_final_state(both)])
+
+
+def first_read_out(both: Comparison) -> Outcome | None:
+    return _earliest(both, [*_marked(both, Role.READ), *_first_read(both), *_first_left_over(both)])
+
+
+def _earliest(both: Comparison, outcomes: list[Outcome]) -> Outcome | None:
+    return min(outcomes, key=lambda outcome: both.a.producer[outcome.ours].max(initial=0), default=None)
+
+
+def _marked(both: Comparison, role: Role) -> Iterator[Outcome]:
+    """Marks pair up by step and name, or by step and line."""
+    (ours, our_keys), (theirs, their_keys) = (_mark_keys(both, flow, role) for flow in both.flows)
+    first, second = pair_up(our_keys, their_keys, evenly=True)
+    order = np.argsort(first)
+    yield from _first_unequal(both, ours[first[order]], theirs[second[order]])
+
+
+def _mark_keys(both: Comparison, flow: Flow, role: Role) -> tuple[Column, Column]:
+    tensors, rows = flow.marked(role)
+    marks, catalog = flow.trace.tables["marks"], flow.trace.catalog
+    steps = marks["step"][rows].astype(np.int64) + (both.alignment.offset if flow is both.b else 0)
+    if role is Role.READ and trains(both):
+        names = look_up(marks["stack"][rows], lambda stack: key_of(own_code(catalog.stack(stack))), np.uint64)
+    else:
+        names = look_up(marks["name"][rows], lambda text: key_of(catalog.text(text)), np.uint64)
+    return tensors, mix(steps, names)
+
+
+def _first_unequal(both: Comparison, ours: Column, theirs: Column) -> Iterator[Outcome]:
+    unequal = both.evidence.match(ours, theirs) == Match.DIFFERENT
+    for at in np.flatnonzero(unequal)[:1]:
+        yield Outcome([int(ours[at])], [int(theirs[at])])
+
+
+def _results_of_first(both: Comparison, nodes: Column) -> Iterator[Outcome]:
+    for node in np.flatnonzero(nodes)[:1]:
+        yield Outcome(list(both.a.results(node)), list(both.b.results(both.partner[node])))
+
+
+def _first_update(both: Comparison) -> Iterator[Outcome]:
+    ours, theirs = (flow.any_result(flow.is_state & (flow.flags & WRITTEN > 0)) for flow in both.flows)
+    yield from _results_of_first(both, both.differs & (ours | theirs[both.partner]))
+
+
+def _final_state(both: Comparison) -> Iterator[Outcome]:
+    """The last values of parameters and buffers, which no later op compares."""
+    if both.tolerance:
+        return
+    ours, theirs = (_last_values(both, flow) for flow in both.flows)
+    names = [name for name in ours if name in theirs]
+    first, second = np.array([ours[name] for name in names], int), np.array([theirs[name] for name in names], int)
+    news = ~both.settled[both.a][first] | ~both.settled[both.b][second]
+    yield from _first_unequal(both, first[news], second[news])
+
+
+def _last_values(both: Comparison, flow: Flow) -> dict[str, int]:
+    compared = np.append(both.side(flow).compared, False)[flow.producer]
+    tensors = np.flatnonzero(flow.is_state & compared & (flow.flags & VIEW == 0))[::-1]
+    last = np.sort(tensors[np.unique(flow.storage[tensors], return_index=True)[1]])
+    return {flow.name_of(tensor): tensor for tensor in last.tolist()}
+
+
+def _comparable(both: Comparison) -> Column:
+    """By node of A. Beside a training loop, different lines that read or leave a number are different logging."""
+    comparable = both.alignment.a.same_code if trains(both) else both.partner >= 0
+    return comparable & both.a.in_phase("forward", "backward")  # type: ignore[no-any-return]
+
+
+def _first_read(both: Comparison) -> Iterator[Outcome]:
+    a, b = both.flows
+    nodes = np.flatnonzero(_comparable(both) & a.by_site(lambda site: site.name == "read") & (a.operand_count > 0))
+    nodes = nodes[b.operand_count[both.partner[nodes]] > 0]
+    ours, theirs = a.operand_list[a.first_operand[nodes]], b.operand_list[b.first_operand[both.partner[nodes]]]
+    yield from _first_unequal(both, ours, theirs)
+
+
+def _first_left_over(both: Comparison) -> Iterator[Outcome]:
+    """Results that no op takes may have been saved or returned."""
+    a, b = both.flows
+    ends = {flow: _is_end(flow) for flow in both.flows}
+    yield from _results_of_first(both, both.differs & _comparable(both) & (ends[a] | ends[b][both.partner]))
+    if not trains(both):
+        ours, theirs = (
+            np.flatnonzero(ends[flow] & both.single(flow) & flow.any_result(~both.settled[flow])) for flow in both.flows
+        )
+        first, second = a.first_result[ours], b.first_result[theirs]
+        at, other = pair_up(mix(a.size[first]), mix(b.size[second]), evenly=True)
+        yield from _first_unequal(both, first[at], second[other])
+
+
+def _is_end(flow: Flow) -> Column:
+    """By node: nothing takes its results, nor overwrites them. Weights that were drawn and never used are left out."""
+    last = np.zeros(flow.missing + 1, bool)
+    stored = np.flatnonzero(flow.flags & VIEW == 0)[::-1]
+    last[stored[np.unique(flow.storage[stored], return_index=True)[1]]] = True
+    kept = flow.any_result(last | (flow.flags & VIEW > 0))
+    initialises = flow.by_site(is_draw) & flow.any_result(flow.flags & WRITTEN > 0)
+    return kept & ~flow.any_result(flow.used) & ~initialises & (flow.row >= 0)  # type: ignore[no-any-return]

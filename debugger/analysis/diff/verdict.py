@@ -1,0 +1,171 @@
+"""Decides between `same`, `different` and `unknown`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from eagerdbg.analysis.diff.comparison import Comparison
+from eagerdbg.analysis.diff.context import changed_settings, notes_on
+from eagerdbg.analysis.diff.evidence import Match, Tolerance
+from eagerdbg.analysis.diff.findings import Difference, Growth, Parting, Setting
+from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.growth import growth_by_module, growth_by_step
+from eagerdbg.analysis.diff.phrases import op_at
+from eagerdbg.analysis.diff.search import find_parting
+from eagerdbg.analysis.explain.wording import plural
+from eagerdbg.trace.columns import Column
+from eagerdbg.trace.trace import Trace
+
+_FULL_HEALTH = "record both runs with --mode full-health"
+_KINSHIP = 0.4  # The share of the smaller program's call sites that must have a counterpart.
+_ROUNDING = 1e-5
+
+
+def diff(a: Trace, b: Trace, *, rtol: float = 0.0, atol: float = 0.0) -> Difference:
+    both = Comparison(a, b, Tolerance(rtol, atol))
+    settings = changed_settings(a, b)
+    return replace(
+        _obstacle(both) or _judge(both, settings), settings=settings, ranks=(a.rank, b.rank), comparison=both
+    )
+
+
+def diff_runs(a: Sequence[Trace], b: Sequence[Trace], *, rtol: float = 0.0, atol: float = 0.0) -> Difference:
+    """Compare each rank with its peer, and report the earliest difference. Without common ranks, the main processes."""
+    ours, theirs = ({trace.rank: trace for trace in reversed(run) if len(trace)} for run in (a, b))
+    ranks = sorted(rank for rank in ours.keys() & theirs.keys() if rank is not None)
+    mains = [next((trace for trace in run if len(trace)), run[0]) for run in (a, b)]
+    pairs = [(ours[rank], theirs[rank]) for rank in ranks] or [(mains[0], mains[1])]
+    return min((diff(*pair, rtol=rtol, atol=atol) for pair in pairs), key=_urgency)
+
+
+def _urgency(difference: Difference) -> tuple[int, int, bool, int]:
+    step, index = (difference.a.step, difference.a.index) if difference.a else (0, 0)
+    return ("different", "unknown", "same").index(difference.verdict), step, difference.kind == "other-rank", index
+
+
+def _obstacle(both: Comparison) -> Difference | None:
+    for flow in both.flows:
+        if not len(flow.trace):
+            return Difference("unknown", "empty", f"{flow.label} holds no executions")
+        if np.isnan(flow.norm).all() and not flow.digest.any():
+            reason = (
+                f"{flow.label} has no summaries of its tensors' values to compare (its mode is {flow.trace.mode.value})"
+            )
+            return Difference("unknown", "no-summaries", reason, fix=_FULL_HEALTH)
+    if not len(both.alignment.steps):
+        held = [f"{flow.label} holds {_steps(flow.step)}" for flow in both.flows]
+        return Difference("unknown", "no-common-steps", f"the traces have no step in common: {' and '.join(held)}")
+    if (share := _kinship(both)) < _KINSHIP:
+        reason = f"the traces are of unrelated programs: only {share:.0%} of their calls have a counterpart"
+        return Difference(
+            "unknown", "unrelated", reason, fix="compare two runs of one program, or of a program and its port"
+        )
+    return None
+
+
+def _kinship(both: Comparison) -> float:
+    """Any two programs share ops, and a backward pass and an optimizer. Kin also share code, shapes or values."""
+    a, b = both.flows
+    telling = (a.size[both.ours] > 1) & (a.shape_key[both.ours] == b.shape_key[both.theirs])
+    kin = np.zeros(len(a) + 1, bool)
+    kin[:-1] = both.alignment.a.same_code
+    kin[a.producer[both.ours[telling]]] = True
+    shares = []
+    for flow, related in ((a, kin[:-1]), (b, kin[both.alignment.b.partner])):
+        own = flow.in_phase("data", "forward") & both.side(flow).compared
+        own = own if own.any() else both.side(flow).compared
+        shares.append(len(np.unique(flow.site_number[own & related])) / len(np.unique(flow.site_number[own])))
+    return max(shares)
+
+
+def _judge(both: Comparison, settings: list[Setting]) -> Difference:
+    parting, aside = find_parting(both)
+    notes = notes_on(both, parting)
+    if parting is None:
+        return replace(_other_length(both) or _agreement(both), notes=notes, by_step=_noise(both))
+    if aside is not None:
+        notes.insert(0, f"what the runs log differs earlier, from {op_at(both.a, aside.a)}: {aside.reason}")
+    if not both.evidence.exact:
+        notes.append("these traces hold mostly norms, which hide sign flips and reorderings: the runs may part earlier")
+    a, b = both.a.place(parting.a), both.b.place(parting.b)
+    step = min(a.step, b.step + both.alignment.offset)
+    reason = _with_settings(parting, settings) + _if_rounding(both, parting)
+    return Difference(
+        "different", parting.kind, reason, a, b, parting.fix,
+        notes=notes, by_step=growth_by_step(both, step), by_module=growth_by_module(both, parting.a),
+    )  # fmt: skip
+
+
+def _noise(both: Comparison) -> list[Growth]:
+    return growth_by_step(both, 0) if both.tolerance and (both.error > 0).any() else []
+
+
+def _with_settings(parting: Parting, settings: list[Setting]) -> str:
+    """An op that differs for no reason of its own may well do so for a setting."""
+    changed = [f"{name} is {ours} in A and {theirs} in B" for name, ours, theirs in settings if name != "seed"]
+    if parting.kind not in ("nondeterminism", "unexplained") or not changed:
+        return parting.reason
+    return f"other settings ({'; '.join(changed)}), or {parting.reason}"
+
+
+def _if_rounding(both: Comparison, parting: Parting) -> str:
+    if parting.kind not in ("op", "nondeterminism", "layout", "device"):
+        return ""
+    differing = parting.a + np.flatnonzero((both.differs & (both.error > 0))[parting.a :])[:3]
+    error = both.error[differing].max(initial=0)
+    return f"; the difference that follows, {error:.1g}, is the size of rounding" if 0 < error < _ROUNDING else ""
+
+
+def _other_length(both: Comparison) -> Difference | None:
+    """One run went on training after the other had ended."""
+    a, b = both.flows
+    ends = {flow: _last_update(both, flow) for flow in both.flows}
+    if ends[a] == ends[b] or any(flow.trace.notes.gaps for flow in both.flows):
+        return None
+    short, long = sorted(both.flows, key=ends.__getitem__)
+    agreed = f"{_agreement(both).reason}"
+    if not short.trace.complete:
+        return Difference("unknown", "incomplete", f"{agreed}; but the trace of {short.label} is cut short there")
+    error = f" with {short.trace.notes.end.error}" if short.trace.notes.end.error else ""
+    more = plural(ends[long] - ends[short], "more step")
+    reason = f"another length: {short.label} ends{error} where {long.label} runs {more}; until then {agreed}"
+    nodes = {short: len(short) - 1, long: int(np.argmax(both.side(long).step > ends[short]))}
+    return Difference("different", "length", reason, a.place(nodes[a]), b.place(nodes[b]))
+
+
+def _last_update(both: Comparison, flow: Flow) -> int:
+    """The last step with a backward pass or an update, as A counts."""
+    steps = both.side(flow).step
+    training = flow.in_phase("backward", "optimizer")
+    return int(steps[training].max() if training.any() else steps.max())
+
+
+def _agreement(both: Comparison) -> Difference:
+    """No difference reaches an outcome. Whether the runs are the same depends on how much the traces show."""
+    pairs = plural(int(np.count_nonzero(both.a.row[both.paired] >= 0)), "paired op")
+    where = f"{pairs} of {_steps(both.a.step[both.paired])}"
+    if not both.evidence.exact:
+        within = f" beyond {both.tolerance}" if both.tolerance else ""
+        reason = (
+            f"no difference{within} shows in the norms of the {where}, nor in the digests of inputs and initial weights; "
+            "but norms cannot show a sign flip, a transpose or a change in the last bits"
+        )
+        return Difference("unknown", "weak-evidence", reason, fix=_FULL_HEALTH)
+    if unseen := int(np.count_nonzero(both.match == Match.UNSEEN)):
+        if np.any((both.match == Match.UNSEEN) & ~both.a.any_result(both.a.used) & both.a.any_result(both.a.floating)):
+            reason = f"no difference shows in the {where}, but {unseen:,} of them have results that could not be read"
+            return Difference("unknown", "weak-evidence", reason)
+    how = f"within {both.tolerance}, by norm, range and mean" if both.tolerance else "bit for bit"
+    if passing := int(both.differs.sum()):
+        reason = f"the runs agree {how} in their results; {passing:,} of the {where} differ on the way, to no effect"
+    else:
+        reason = f"the runs agree {how} in all {where}"
+    if not all(flow.trace.complete for flow in both.flows):
+        return Difference("unknown", "incomplete", f"{reason}, as far as the traces go")
+    return Difference("same", "same", reason)
+
+
+def _steps(steps: Column) -> str:
+    first, last = int(steps.min()), int(steps.max())
+    return f"step {first}" if first == last else f"steps {first} to {last}"
