@@ -2,7 +2,7 @@
 
 import argparse
 
-from eagerdbg.cli.reading import add_trace_arguments, open_trace, print_result
+from eagerdbg.cli.reading import add_trace_arguments, open_traces, print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +13,6 @@ def main(arguments: argparse.Namespace) -> int:
     from eagerdbg.render.overview import render_overview
     from eagerdbg.trace.overview import overview
 
-    facts = overview(open_trace(arguments))
+    facts = overview(*open_traces(arguments.trace, arguments.rank))
     print_result(arguments, facts, lambda: render_overview(facts))
     return 0

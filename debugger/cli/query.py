@@ -3,43 +3,43 @@
 import argparse
 import dataclasses
 
-from eagerdbg.cli.reading import add_trace_arguments, open_trace
-from eagerdbg.text import to_json
-
-TABLE_ROWS = 50
+from eagerdbg.cli import reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_trace_arguments(parser)
-    parser.add_argument("--op", metavar="NAME", help="such as log, Log or aten.log.default")
-    parser.add_argument("--device", metavar="NAME", help="a device of a result, such as cpu or cuda:0")
-    parser.add_argument("--graph", metavar="ID", help="a graph_id")
-    parser.add_argument("--module", metavar="PATH", help="a module and those inside it; * matches anything")
-    parser.add_argument("--file", metavar="NAME", help="the source file of the site")
-    parser.add_argument("--step", metavar="N|A:B", help="one step, or from A up to but not including B")
-    parser.add_argument("--phase", metavar="NAME", help="data, forward, backward or optimizer")
-    parser.add_argument("--nonfinite", action="store_true", help="only ops with a NaN or an infinity in a result")
-    parser.add_argument("--limit", metavar="N", type=count, help=f"default: {TABLE_ROWS} in a table, all with --json")
-
-
-def count(text: str) -> int:
-    if int(text) < 0:
-        raise ValueError(text)
-    return int(text)
+    reading.add_trace_arguments(parser)
+    reading.add_row_arguments(parser)
+    add = parser.add_argument_group("filters").add_argument
+    add("--op", metavar="NAME", help="such as log, Log or aten.log.default")
+    add("--device", metavar="NAME", help="a device of a result, such as cpu or cuda:0")
+    add("--graph", metavar="ID", help="a graph's id or name")
+    add("--module", metavar="PATH", help="a module and those inside it; * matches anything")
+    add("--file", metavar="NAME[:LINE]", help="the source file of the site")
+    add("--step", metavar="N|A:B", help="one step, or from A up to but not including B")
+    add("--phase", metavar="NAME", help="data, forward, backward or optimizer")
+    add("--nonfinite", action="store_true", help="only ops with a NaN or an infinity in a result")
+    add("--where", metavar="SQL", help="a condition on the table `executions`, such as \"line > 40 AND op = 'div'\"")
+    add("--upstream", metavar="TENSOR", help="the ops that fed this tensor, given by its id")
+    add("--downstream", metavar="TENSOR", help="the ops that this tensor reached")
+    add("--depth", metavar="N", type=reading.count, help="go at most N ops upstream or downstream")
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from eagerdbg.render.console import make_console
-    from eagerdbg.render.executions import render_executions
-    from eagerdbg.trace.query import Filters, execution_json, select
+    from eagerdbg.trace.query import Filters, first_matches, select_in_run, suggestion
+    from eagerdbg.trace.rows import csv_lines, json_lines
 
-    trace = open_trace(arguments)
-    rows = select(
-        trace, Filters(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Filters)})
-    )
-    if arguments.json:
-        for row in rows[: arguments.limit]:
-            print(to_json(execution_json(trace, trace.execution_at(row))))
+    form, limit = reading.row_format(arguments), arguments.limit
+    filters = Filters(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Filters)})
+    traces = reading.open_traces(arguments.trace, arguments.rank)
+    matches = select_in_run(traces, filters)
+    if form == "table":
+        from eagerdbg.render.console import make_console
+        from eagerdbg.render.executions import render_matches
+
+        make_console().print(render_matches(matches, reading.TABLE_ROWS if limit is None else limit))
     else:
-        make_console().print(render_executions(trace, rows, TABLE_ROWS if arguments.limit is None else arguments.limit))
+        reading.print_lines((json_lines if form == "json" else csv_lines)(first_matches(matches, limit)))
+    if not any(len(rows) for _, rows in matches) and (hint := suggestion(traces, filters)):
+        reading.warn(hint)
+    reading.warn_of_losses(traces)
     return 0

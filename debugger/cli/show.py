@@ -2,7 +2,7 @@
 
 import argparse
 
-from eagerdbg.cli.reading import add_trace_arguments, open_trace, print_result
+from eagerdbg.cli.reading import add_trace_arguments, open_traces, print_result, warn_of_losses
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     from eagerdbg.render.inspection import render_inspection
-    from eagerdbg.trace.inspection import inspect
+    from eagerdbg.trace.inspection import inspect_in_run
 
-    facts = inspect(open_trace(arguments), arguments.index)
+    traces = open_traces(arguments.trace, arguments.rank)
+    facts = inspect_in_run(traces, arguments.index)
     print_result(arguments, facts, lambda: render_inspection(facts, arguments.all_frames))
+    warn_of_losses(traces)
     return 0

@@ -1,30 +1,76 @@
-"""A table of executions, for people."""
+"""Tables of executions and of SQL results, for people."""
+
+from collections.abc import Sequence
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
+from rich.text import Text
 
 from eagerdbg.render.console import Trimmed, file_line, plain
 from eagerdbg.trace.columns import Column
+from eagerdbg.trace.query import Matches, first_matches
 from eagerdbg.trace.trace import Trace
 
 _LISTED_RESULTS = 2
+_NUMBERS = ("rank", "index", "step")
+_KEPT_WHOLE = (*_NUMBERS, "phase")
 
 
 def render_executions(trace: Trace, rows: Column, limit: int) -> RenderableType:
+    return render_matches([Matches(trace, rows)], limit)
+
+
+def render_matches(matches: Sequence[Matches], limit: int) -> RenderableType:
+    """A column that is empty in every row is left out."""
+    lines = [_cells(trace, row) for trace, rows in first_matches(matches, limit) for row in rows]
+    count = plain(f"{len(lines):,} of {sum(len(rows) for _, rows in matches):,} executions", "dim")
+    if not lines:
+        return count
+    headings = [heading for heading in lines[0] if any(line[heading] for line in lines)]
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in ("index", "step", "phase", "op", "module", "results", "health", "line"):
-        table.add_column(heading, justify="right" if heading in ("index", "step") else "left", overflow="fold")
-    for row in rows[:limit]:
-        execution = trace.execution_at(row)
-        site, frame = execution.site, execution.site.stack.user_frame
-        results = [trace.tensor(number) for number in execution.outputs]
-        shapes = [str(result.spec) for result in results[:_LISTED_RESULTS]]
-        shapes += [f"+{len(results) - _LISTED_RESULTS}"] if len(results) > _LISTED_RESULTS else []
-        worst = max(results, key=lambda result: result.nonfinite, default=None)
-        cells = map(
-            plain, (execution.index, execution.step, site.phase, site.op_type, site.stack.module, " ".join(shapes))
-        )
-        health = plain(worst.health if worst else "", "red" if execution.flags else "dim")
-        table.add_row(*cells, health, plain(file_line(frame.file, frame.line)))
-    count = plain(f"{min(limit, len(rows)):,} of {len(rows):,} executions", "dim")
-    return Group(Trimmed(table), count) if table.row_count else count
+    for heading in headings:
+        justify: Any = "right" if heading in _NUMBERS else "left"
+        table.add_column(heading, justify=justify, overflow="fold", no_wrap=heading in _KEPT_WHOLE)
+    for line in lines:
+        table.add_row(*(line[heading] for heading in headings))
+    return Group(Trimmed(table), count)
+
+
+def _cells(trace: Trace, row: int) -> dict[str, Text]:
+    execution = trace.execution_at(row)
+    site, frame = execution.site, execution.site.stack.user_frame
+    results = [trace.tensor(number) for number in execution.outputs]
+    shapes = [f"t{result.id} {result.spec}" for result in results[:_LISTED_RESULTS]]
+    shapes += [f"+{len(results) - _LISTED_RESULTS}"] if len(results) > _LISTED_RESULTS else []
+    worst = max(results, key=lambda result: result.nonfinite, default=None)
+    return {
+        "process": plain("" if trace.process == f"rank-{trace.rank}" else trace.process),
+        "rank": plain("" if trace.rank is None else trace.rank),
+        "index": plain(execution.index),
+        "step": plain(execution.step),
+        "phase": plain(site.phase),
+        "op": plain(site.op_type),
+        "module": plain(site.stack.module),
+        "results": plain(", ".join(shapes)),
+        "health": plain(worst.health if worst else "", "red" if execution.flags else "dim"),
+        "line": plain(file_line(frame.file, frame.line) if frame.line else ""),
+    }
+
+
+def render_rows(columns: Sequence[str], rows: Sequence[Sequence[Any]], more: bool = False) -> RenderableType:
+    """The result of a statement. `more` says that it goes on after these rows."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for position, name in enumerate(columns):
+        numeric = any(type(row[position]) in (int, float) for row in rows)
+        table.add_column(plain(name), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(plain("NULL", "dim") if value is None else plain(_value(value)) for value in row))
+    count = f"{len(rows):,} row{'s' * (len(rows) != 1)}"
+    return Group(Trimmed(table), plain(f"the first {count}; there are more" if more else count, "dim"))
+
+
+def _value(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

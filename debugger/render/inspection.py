@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from eagerdbg.render.console import file_line, labelled, plain
+from eagerdbg.render.overview import process_name
 from eagerdbg.text import short_path
 from eagerdbg.trace.model import Json
 
@@ -18,16 +19,23 @@ def render_inspection(facts: Json, all_frames: bool = False) -> RenderableType:
     title = plain(f"#{facts['index']} {facts['op_type']}: step {facts['step']}, {facts['phase']}{module}", "bold")
     settings = [f"{name}={value}" for name, value in facts["arguments"].items() if not _holds_tensor(value)]
     sections: dict[str, Iterable[Text]] = {
+        "process": list(_process(facts)),
         "raised": [plain(facts["error"], "red")] if facts["error"] else [],
         "forward": [plain(f"{facts['derivative']} of {_execution(facts['forward'])}")] if facts["forward"] else [],
         "graph": [plain(facts["graph_id"])] if facts["graph_id"] else [],
         "arguments": [plain(", ".join(settings))] if settings else [],
-        "operands": [line for tensor in facts["operands"] for line in (_tensor(tensor), _origin(tensor))],
-        "results": [line for tensor in facts["results"] for line in (_tensor(tensor), _consumers(tensor))],
-        "stack": list(_stack(facts["stack"], all_frames)),
+        "operands": [line for tensor in facts["operands"] for line in (tensor_line(tensor), _origin(tensor))],
+        "results": [line for tensor in facts["results"] for line in (tensor_line(tensor), _consumers(tensor))],
+        "stack": [_stack_line(frame) for frame in fold_frames(facts["stack"], all_frames)],
         "source": [_source_line(line, facts["line"]) for line in facts["source"]],
     }
     return Group(title, labelled((label, Text("\n").join(lines)) for label, lines in sections.items() if lines))
+
+
+def _process(facts: Json) -> Iterator[Text]:
+    if name := process_name(facts):
+        others = len(facts.get("also_in", ()))
+        yield plain(name + f"; {others} more with this index (choose with --rank, or name its folder)" * bool(others))
 
 
 def _holds_tensor(argument: object) -> bool:
@@ -38,17 +46,18 @@ def _execution(site: Json) -> str:
     return f"#{site['index']} {site['op_type']} ({file_line(site['file'], site['line'])})"
 
 
-def _tensor(tensor: Json) -> Text:
+def tensor_line(tensor: Json) -> Text:
     measure = "norm" if tensor["value"] is None else "value"
     facts = [f"{key} {tensor[key]:.5g}" for key in (measure, "min", "max", "mean") if tensor.get(key) is not None]
     facts += [
         label for key, label in [("view", "a view"), ("in_place", "in place"), ("kept", "values kept")] if tensor[key]
     ]
     name = f" {tensor['name']}" if tensor["name"] else ""
-    bad = tensor["nan"] or tensor["pos_inf"] or tensor["neg_inf"]
-    parts = [plain(f"t{tensor['id']}{name}", "cyan"), plain(f"{tensor['dtype']}{tensor['shape']} {tensor['device']}")]
+    parts = [plain(f"t{tensor['id']}{name}", "cyan"), plain(f"{tensor['type']} {tensor['device']}".strip())]
     return Text("  ").join(
-        filter(None, [*parts, plain(tensor["health"] or "", "red" if bad else ""), plain(", ".join(facts))])
+        filter(
+            None, [*parts, plain(tensor["health"] or "", "red" if tensor["nonfinite"] else ""), plain(", ".join(facts))]
+        )
     )
 
 
@@ -66,18 +75,19 @@ def _consumers(tensor: Json) -> Text:
     return plain(f"  used by {', '.join(listed) or 'no op'}" + (f" and {more:,} more" if more else ""), "dim")
 
 
-def _stack(frames: list[Json], all_frames: bool) -> Iterator[Text]:
+def fold_frames(frames: list[Json], all_frames: bool = False) -> Iterator[Json | int]:
+    """The user's frames and the innermost of the model's. A number stands for so many others."""
     model = next((frame for frame in reversed(frames) if frame["owner"] != "framework"), None)
-    for shown, group in itertools.groupby(
-        frames, lambda frame: all_frames or frame["owner"] == "user" or frame is model
-    ):
-        if shown:
-            for frame in group:
-                place = plain(f"{short_path(frame['file'])}:{frame['line']}", "cyan")
-                yield Text.assemble(place, plain(f" in {frame['function']}  "), plain(frame["code"], "dim"))
-        else:
-            count = len(list(group))
-            yield plain(f"({count} library frame{'s' * (count > 1)})", "dim")
+    for shown, group in itertools.groupby(frames, lambda each: all_frames or each["owner"] == "user" or each is model):
+        run = list(group)
+        yield from run if shown else [len(run)]
+
+
+def _stack_line(frame: Json | int) -> Text:
+    if isinstance(frame, int):
+        return plain(f"({frame} library frame{'s' * (frame > 1)})", "dim")
+    place = plain(f"{short_path(frame['file'])}:{frame['line']}", "cyan")
+    return Text.assemble(place, plain(f" in {frame['function']}  "), plain(frame["code"], "dim"))
 
 
 def _source_line(line: Json, current: int) -> Text:

@@ -1,9 +1,8 @@
 """Turns records into columns, without parsing them one by one."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from eagerdbg.log.framing import Buffer, Scan
@@ -39,6 +38,7 @@ TABLES: dict[str, np.dtype[np.void]] = {
     "catalog": np.dtype([("bytes", "u1")]),  # All the notes but their rows, as one encoded message.
 }
 
+MAX_NUMBER = 1 << 62  # Of an index or a tensor id.
 _WALL_TIME = np.dtype("<f8")
 
 
@@ -53,37 +53,74 @@ def spans(starts: Column, counts: Column, stride: int = 1) -> Column:
     return np.repeat(starts, counts) + stride * within  # type: ignore[no-any-return]
 
 
-def gather_executions(data: Buffer, records: Scan) -> tuple[Table, Table, Table]:
-    """The `ops`, `inputs` and `tensors` rows of these records. Any record too short for its columns is left out."""
+def rising(firsts: Column, lasts: Column, floor: int) -> Column:
+    """Which of these ranges begin above `floor` and above all the ranges before them."""
+    return firsts > np.maximum.accumulate(np.append(floor, lasts))[:-1]
+
+
+class Executions(NamedTuple):
+    """The rows that some records add to three tables."""
+
+    ops: Table
+    inputs: Table
+    tensors: Table
+    malformed: int  # Records that were left out.
+
+    def after(self, last_index: int, last_result: int) -> "Executions":
+        """Without those that repeat an index or a tensor id, or go back: every search relies on their order."""
+        index, first, outputs = self.ops["index"], self.ops["first_output"], self.ops["outputs"]
+        keep = rising(index, index, last_index)
+        keep &= (outputs == 0) | rising(first, np.where(outputs, first + outputs - 1, -1), last_result)
+        if keep.all():
+            return self
+        ops = _rows(self.ops, keep)
+        ops["first_input"] = np.cumsum(ops["inputs"], dtype=np.int64) - ops["inputs"]
+        inputs = _rows(self.inputs, np.repeat(keep, self.ops["inputs"]))
+        return Executions(ops, inputs, _rows(self.tensors, np.repeat(keep, outputs)), self.malformed + int(sum(~keep)))
+
+
+def _rows(table: Table, keep: Column) -> Table:
+    return {name: column[keep] for name, column in table.items()}
+
+
+def gather_executions(data: Buffer, records: Scan) -> Executions:
+    """Any record too short for the columns that it claims, or with numbers out of range, is left out."""
     memory = np.frombuffer(data, np.uint8)
     whole = records.ends - records.starts > TRAILER.itemsize + _WALL_TIME.itemsize
     starts, trailers_at = records.starts[whole], records.ends[whole] - TRAILER.itemsize
     trailers = _gather(memory, trailers_at, TRAILER)
     outputs_at = trailers_at - OUTPUT.itemsize * trailers["outputs"].astype(np.int64)
     inputs_at = outputs_at - INPUT.itemsize * trailers["inputs"].astype(np.int64)
-    fits = inputs_at > starts
-    starts, trailers, outputs_at, inputs_at = starts[fits], trailers[fits], outputs_at[fits], inputs_at[fits]
+    fits = (inputs_at > starts) & (trailers["index"] < MAX_NUMBER) & (trailers["first_output"] < MAX_NUMBER)
+    if not fits.all():
+        starts, trailers, outputs_at, inputs_at = starts[fits], trailers[fits], outputs_at[fits], inputs_at[fits]
 
-    index, first_output = trailers["index"].astype(np.int64), trailers["first_output"].astype(np.int64)
-    input_counts, output_counts = trailers["inputs"].astype(np.int64), trailers["outputs"].astype(np.int64)
-    inputs = {"id": _gather(memory, spans(inputs_at, input_counts, INPUT.itemsize), INPUT)}
-    tensors = as_table(_gather(memory, spans(outputs_at, output_counts, OUTPUT.itemsize), OUTPUT))
-    tensors |= {"id": spans(first_output, output_counts), "producer": np.repeat(index, output_counts)}
+    ops = _columns_of(trailers, TABLES["ops"])
+    index, input_counts, output_counts = ops["index"], ops["inputs"].astype(np.int64), ops["outputs"].astype(np.int64)
+    inputs = {"id": _gather(memory, spans(inputs_at, input_counts, INPUT.itemsize), INPUT).view(np.int64)}
+    tensors = _columns_of(_gather(memory, spans(outputs_at, output_counts, OUTPUT.itemsize), OUTPUT), TABLES["tensors"])
+    tensors |= {"id": spans(ops["first_output"], output_counts), "producer": np.repeat(index, output_counts)}
 
     flags = np.zeros(len(index), np.uint8)
     bad = np.flatnonzero(tensors["flags"] & NONFINITE)
     rows = np.searchsorted(np.cumsum(output_counts), bad, side="right")
     np.bitwise_or.at(flags, rows, tensors["flags"][bad] & NONFINITE)
-    ops = as_table(trailers) | {
+    ops |= {
         "forward": np.where(trailers["forward_distance"], index - trailers["forward_distance"], -1),
         "time": _gather(memory, starts + 1, _WALL_TIME),
         "first_input": np.cumsum(input_counts) - input_counts,
         "flags": flags,
     }
-    return ops, inputs, tensors
+    return Executions(ops, inputs, tensors, len(records.starts) - len(index))
+
+
+def _columns_of(rows: Column, wanted: np.dtype[np.void]) -> Table:
+    names = set(wanted.names or ())
+    return {name: column.astype(wanted[name]) for name, column in as_table(rows).items() if name in names}
 
 
 def _gather(memory: NDArray[np.uint8], offsets: Column, row: np.dtype[Any]) -> Column:
     if not len(offsets):
         return np.empty(0, row)
-    return sliding_window_view(memory, row.itemsize)[offsets].view(row)[:, 0]
+    at_every_byte = np.ndarray(len(memory) - row.itemsize + 1, f"V{row.itemsize}", memory, strides=(1,))
+    return at_every_byte[offsets].view(row)

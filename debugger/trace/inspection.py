@@ -1,8 +1,9 @@
 """One execution in full: its operands and where they came from, its results and who used them."""
 
 import math
+from collections.abc import Sequence
 
-from eagerdbg.log.layout import VIEW, WRITTEN, Arrival
+from eagerdbg.log.layout import CHECKED, KIND_NAMES, NAN, NEG_INF, NONFINITE, POS_INF, VIEW, WRITTEN, Arrival
 from eagerdbg.trace.model import Json, Tensor
 from eagerdbg.trace.query import execution_json
 from eagerdbg.trace.trace import Trace
@@ -16,6 +17,7 @@ ARRIVALS = {
     Arrival.CHANGED: "written by something that is not an op",
     Arrival.UNWRITTEN: "allocated and never written",
     Arrival.CARRIED: "made in a part of the run that is not in the trace",
+    Arrival.RECEIVED: "filled by a collective",
 }
 
 
@@ -40,6 +42,12 @@ def inspect(trace: Trace, index: int) -> Json:
     }
 
 
+def inspect_in_run(traces: Sequence[Trace], index: int) -> Json:
+    """Each process counts its own executions. This is that of the first one that has the index."""
+    holders = [trace for trace in traces if trace.row_of(index) is not None] or [max(traces, key=len)]
+    return inspect(holders[0], index) | {"also_in": [trace.labels for trace in holders[1:]]}
+
+
 def tensor_json(trace: Trace, tensor: Tensor) -> Json:
     known, lone = math.isfinite(tensor.norm), tensor.spec.size == 1
     profile, digest = trace.profile(tensor.id), trace.digest(tensor.id)
@@ -47,19 +55,34 @@ def tensor_json(trace: Trace, tensor: Tensor) -> Json:
         "id": tensor.id,
         "name": trace.name_of(tensor) or None,
         "dtype": tensor.spec.dtype,
-        "shape": list(tensor.spec.shape),
+        "shape": list(tensor.spec.shape) if tensor.spec.shape_known else None,
+        "type": str(tensor.spec),
         "device": tensor.spec.device,
         "health": tensor.health or None,
-        **tensor.counts._asdict(),
+        **_counts(tensor),
         "norm": abs(tensor.norm) if known else None,
-        "value": tensor.norm if lone and (known or tensor.nonfinite) else None,
-        **(profile._asdict() if profile else {}),
+        "value": _lone_value(tensor) if lone else None,
+        **{name: each for name, each in (profile._asdict() if profile else {}).items() if not math.isnan(each)},
         "digest": None if digest is None else f"{digest:016x}",
+        "nonfinite": tensor.nonfinite,
         "storage": tensor.storage,
         "view": bool(tensor.flags & VIEW),
         "in_place": bool(tensor.flags & WRITTEN),
         "kept": trace.value(tensor.id) is not None,
     }
+
+
+def _counts(tensor: Tensor) -> Json:
+    """None where the trace does not tell: the tensor was not checked, or holds that kind but it was not counted."""
+    counted = zip(tensor.counts._asdict().items(), KIND_NAMES, strict=True)
+    return {
+        name: count or (0 if tensor.flags & (CHECKED | kind) == CHECKED else None) for (name, count), kind in counted
+    }
+
+
+def _lone_value(tensor: Tensor) -> float | None:
+    by_kind = {NAN: math.nan, POS_INF: math.inf, NEG_INF: -math.inf}
+    return by_kind.get(tensor.flags & NONFINITE, tensor.norm if math.isfinite(tensor.norm) else None)
 
 
 def _with_origin(trace: Trace, tensor: Tensor) -> Json:

@@ -85,13 +85,16 @@ class Spec:
     device: str = ""
     device_id: int = 0
     storage_bytes: int = 0
+    shape_known: bool = True  # If not, `shape` is just the number of elements, or 0 if that is unknown too.
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        if self.shape_known:
+            return f"{self.dtype}{list(self.shape)}"
+        return f"{self.dtype}(size {self.size:,})" if self.size else self.dtype
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,8 @@ class Tensor:
 
     @property
     def health(self) -> str:
+        if self.flags & NONFINITE == NONFINITE and not any(self.counts):  # As TensorFlow's CURT_HEALTH puts it.
+            return "NaN or inf"
         if self.nonfinite:
             counted = zip(self.counts, KIND_NAMES.items(), strict=True)
             return ", ".join(

@@ -1,16 +1,20 @@
 """Selects executions. Each filter is decided once for each site or spec, then applied to whole columns."""
 
+import difflib
 import fnmatch
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.layout import PHASES
+from eagerdbg.text import parse_steps
 from eagerdbg.trace.columns import Column
+from eagerdbg.trace.flow import reached_ops
 from eagerdbg.trace.model import Execution, Json, Site
 from eagerdbg.trace.trace import Trace
 from eagerdbg.vocabulary import common_name
@@ -22,69 +26,172 @@ class Filters:
     device: str | None = None
     graph: str | None = None
     module: str | None = None
-    file: str | None = None
+    file: str | None = None  # With or without `:LINE`.
     step: str | int | None = None
     phase: str | None = None
     nonfinite: bool = False
+    where: str | None = None  # A condition on the SQL table `executions`.
+    upstream: str | int | None = None  # A tensor's id: the ops that fed it.
+    downstream: str | int | None = None  # The ops that it reached.
+    depth: int | None = None  # How many ops away from it.
+
+
+class Matches(NamedTuple):
+    trace: Trace
+    rows: Column  # Of `trace.ops`.
+
+
+def select_in_run(traces: Sequence[Trace], filters: Filters) -> list[Matches]:
+    return [Matches(trace, select(trace, filters)) for trace in traces]
+
+
+def first_matches(matches: Iterable[Matches], limit: int | None) -> Iterator[Matches]:
+    for trace, rows in matches:
+        yield Matches(trace, rows[:limit])
+        limit = limit and max(limit - len(rows), 0)
 
 
 def select(trace: Trace, filters: Filters) -> Column:
     """The rows of `trace.ops` that pass every filter."""
     keep = np.ones(len(trace), bool)
-    if tests := list(_site_tests(filters)):
-        keep &= rows_at_sites(trace, lambda site: all(test(site) for test in tests))
+    for mask in _masks(trace, filters):
+        keep &= mask
+    return np.flatnonzero(keep)
+
+
+def _masks(trace: Trace, filters: Filters) -> Iterator[Column]:
+    if tests := list(_site_tests(trace, filters)):
+        yield rows_at_sites(trace, lambda site: all(test(site) for test in tests))
     if filters.step is not None:
         first, end = parse_steps(str(filters.step))
-        keep &= (trace.ops["step"] >= first) & (trace.ops["step"] < end)
+        yield (trace.ops["step"] >= first) & (trace.ops["step"] < end)
     if filters.nonfinite:
-        keep &= trace.ops["flags"] != 0
+        yield trace.ops["flags"] != 0
     if filters.device is not None:
-        keep &= _on_device(trace, filters.device.lower())
-    return np.flatnonzero(keep)
+        yield _on_device(trace, filters.device.strip().lower())
+    if filters.where is not None:
+        from eagerdbg.trace.sql import rows_where
+
+        yield rows_where(trace, filters.where)
+    if filters.depth is not None and filters.upstream is None and filters.downstream is None:
+        raise EagerdbgError("a depth needs a tensor to start from: give --upstream or --downstream")
+    for tensor, upstream in [(filters.upstream, True), (filters.downstream, False)]:
+        if tensor is not None:
+            yield reached_ops(trace, _tensor_id(tensor), upstream, filters.depth)
 
 
 def rows_at_sites(trace: Trace, test: Callable[[Site], bool]) -> Column:
     """A mask over `trace.ops`."""
-    return np.isin(
-        trace.ops["site"], [number for number in trace.catalog.site_messages if test(trace.catalog.site(number))]
-    )
+    catalog = trace.catalog
+    return _among(trace.ops["site"], [number for number in catalog.site_messages if test(catalog.site(number))])
 
 
-def parse_steps(text: str) -> tuple[int, int]:
-    """`7`, or `A:B` with B excluded and either side optional."""
-    match = re.fullmatch(r"(\d{1,9})|(\d{0,9}):(\d{0,9})", re.sub(r"\s", "", text))
-    if not match:
-        raise EagerdbgError(f"{text!r} is not a step or a range of steps such as 10:20")
-    if match[1]:
-        return int(match[1]), int(match[1]) + 1
-    return int(match[2] or 0), int(match[3] or 2**32 - 1)
+def _among(column: Column, wanted: list[int]) -> Column:
+    """`np.isin` by one look-up a row, without its copies of the column."""
+    if max(wanted, default=0) > 1 << 26:
+        return np.isin(column, wanted)
+    table = np.zeros(max(wanted, default=0) + 2, bool)
+    table[wanted] = True
+    pieces = np.array_split(column, len(column) // (1 << 18) + 1)
+    return np.concatenate([table.take(piece, mode="clip") for piece in pieces])
 
 
-def _site_tests(filters: Filters) -> Iterable[Callable[[Site], bool]]:
-    if op := filters.op:
-        yield lambda site: site.name == common_name(op)
+def _tensor_id(tensor: str | int) -> int:
+    if not (match := re.fullmatch(r"[tT]?(\d{1,18})", str(tensor).strip())):
+        raise EagerdbgError(f"{tensor!r} is not a tensor's id, such as 17 or t17")
+    return int(match[1])
+
+
+def _site_tests(trace: Trace, filters: Filters) -> Iterator[Callable[[Site], bool]]:
+    if filters.op:
+        op_types = _matching_op_types(trace, filters.op)
+        yield lambda site: site.op_type in op_types
     if graph := filters.graph:
-        yield lambda site: site.graph_id == graph
+        graph_ids = {graph, *(each.graph_id for each in trace.notes.graphs if each.name == graph)}
+        yield lambda site: site.graph_id in graph_ids
     if module := filters.module:
-        yield lambda site: any(fnmatch.fnmatchcase(site.stack.module, form) for form in (module, f"{module}.*"))
-    if file := filters.file:
-        yield lambda site: any(
-            frame and PurePath(frame.file).match(file) for frame in (site.stack.user_frame, site.stack.model_frame)
-        )
+        yield lambda site: _matches(site.stack.module, module) or _matches(site.stack.module, f"{module}.*")
+    if filters.file:
+        yield _file_test(filters.file)
     if filters.phase:
-        phase = filters.phase.lower()
+        phase = filters.phase.strip().lower()
         if phase not in PHASES:
             raise EagerdbgError(f"unknown phase {filters.phase!r}: choose from {', '.join(PHASES)}")
         yield lambda site: site.phase == phase
 
 
+def _matches(text: str, pattern: str) -> bool:
+    """Only `*` and `?` are special: brackets are common in paths."""
+    return fnmatch.fnmatchcase(text, pattern.replace("[", "[[]"))
+
+
+def _file_test(typed: str) -> Callable[[Site], bool]:
+    name, _, line = typed.rpartition(":") if re.search(r":\d{1,9}$", typed) else (typed, "", "")
+    pattern = str(PurePosixPath(name.replace("\\", "/")))
+
+    def test(site: Site) -> bool:
+        frames = filter(None, (site.stack.user_frame, site.stack.model_frame))
+        paths = [frame.file.replace("\\", "/") for frame in frames if not line or frame.line == int(line)]
+        return any(_matches(path, form) for path in paths for form in (pattern, f"*/{pattern}"))
+
+    return test
+
+
+def _op_types(trace: Trace) -> set[str]:
+    return {site.op_type for site in trace.notes.sites}
+
+
+def _spellings(op_type: str) -> set[str]:
+    """`aten.add_.Tensor` is also `aten.add_` and `add_`."""
+    parts = op_type.lower().split(".")
+    return {op_type.lower(), ".".join(parts[:2]), parts[1] if len(parts) == 3 else parts[-1]}
+
+
+def _matching_op_types(trace: Trace, typed: str) -> set[str]:
+    """A common name such as `matmul` takes in its whole family, and a framework's own name just that op."""
+    typed = typed.strip().replace("::", ".").removeprefix("torch.ops.")
+    op_types, name = _op_types(trace), common_name(typed)
+    if "*" in typed:
+        return {each for each in op_types if any(_matches(form, typed.lower()) for form in _spellings(each))}
+    exact = {each for each in op_types if typed.lower() in _spellings(each)}
+    family = {each for each in op_types if common_name(each) in (name, typed.lower())}
+    if typed.lower() == name:
+        return exact | family
+    return exact or (set() if typed.lower().startswith("aten.") else family)
+
+
+def suggestion(traces: Sequence[Trace], filters: Filters) -> str | None:
+    """For a query that found nothing: a line that names what was probably meant."""
+    if filters.op and not any(_matching_op_types(trace, filters.op) for trace in traces):
+        op_types = set().union(*map(_op_types, traces))
+        names = {common_name(each) for each in op_types}.union(*map(_spellings, op_types))
+        return _did_you_mean("op", filters.op, filters.op.lower(), names)
+    if filters.module:
+        modules = {stack.module for trace in traces for stack in trace.notes.stacks}
+        if not any(_matches(each, form) for each in modules for form in (filters.module, f"{filters.module}.*")):
+            return _did_you_mean("module", filters.module, filters.module, modules)
+    for tensor in (filters.upstream, filters.downstream):
+        if tensor is not None and all(trace.tensor_row(_tensor_id(tensor)) is None for trace in traces):
+            return f"the trace has no tensor {tensor}"
+    return None
+
+
+def _did_you_mean(kind: str, typed: str, wanted: str, names: set[str]) -> str:
+    swapped = sorted(name for name in names if sorted(name) == sorted(wanted))  # The likeliest slip.
+    close = swapped or difflib.get_close_matches(wanted, names, n=3)
+    return f"the trace has no {kind} {typed!r}" + (f": did you mean {' or '.join(close)}?" if close else "")
+
+
 def _on_device(trace: Trace, device: str) -> Column:
-    specs = [
-        number
-        for number, spec in trace.catalog.specs.items()
-        if device in (spec.device.lower(), spec.device.lower().partition(":")[0], str(spec.device_id))
-    ]
-    return np.isin(trace.ops["index"], trace.tensors["producer"][np.isin(trace.tensors["spec"], specs)])
+    specs = []
+    for number, spec in trace.catalog.specs.items():
+        short = spec.device.lower().rpartition("device:")[2]  # TensorFlow's are /job:localhost/.../device:CPU:0.
+        if device in (spec.device.lower(), short, f"/{short}", short.partition(":")[0], str(spec.device_id)):
+            specs.append(number)
+    keep = np.zeros(len(trace), bool)
+    producers = trace.tensors["producer"][_among(trace.tensors["spec"], specs) & (trace.tensors["producer"] >= 0)]
+    keep[trace.rows_of(producers)] = True
+    return keep
 
 
 def execution_json(trace: Trace, execution: Execution) -> Json:
@@ -93,6 +200,7 @@ def execution_json(trace: Trace, execution: Execution) -> Json:
     return {
         **execution.as_json(),
         "graph_id": execution.site.graph_id,
+        **trace.labels,
         "input_tensor_ids": list(execution.inputs),
         "output_tensor_ids": list(execution.outputs),
         "output_tensor_device_ids": [tensor.spec.device_id for tensor in outputs],

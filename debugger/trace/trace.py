@@ -1,79 +1,138 @@
 """The recording of one process."""
 
+import itertools
 import json
 import math
+import resource
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from google_crc32c import value as crc32c
 
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.entries import Counts, Profile
-from eagerdbg.log.fileset import process_folders
-from eagerdbg.log.layout import NONFINITE, Arrival, Role
+from eagerdbg.log.fileset import STEP_HISTORY
+from eagerdbg.log.framing import scan
+from eagerdbg.log.layout import NONFINITE, NOTE_TABLES, Arrival, Role
 from eagerdbg.modes import Mode
 from eagerdbg.protos.notes_pb2 import Capsule, Notes
-from eagerdbg.trace.catalog import Catalog
-from eagerdbg.trace.columns import Column, Table
+from eagerdbg.trace.catalog import MAX_RANK, Catalog
+from eagerdbg.trace.columns import MAX_NUMBER, Column, Table
 from eagerdbg.trace.index import Progress, load_index
 from eagerdbg.trace.model import Execution, Json, KeptValue, Mark, Sighting, Spec, Tensor
-from eagerdbg.trace.segments import open_segments
+from eagerdbg.trace.segments import map_file, require_inside
+from eagerdbg.trace.sources import find_processes, readable_segments
 
+_FILES_PER_PROCESS = 64
 _NAMING_ROLES = [Role.PARAMETER, Role.BUFFER, Role.GRADIENT]
 
 
-def open_processes(path: Path, rank: int | None = None, progress: Progress | None = None) -> list["Trace"]:
-    """The main process first, then ranks and children."""
+def open_processes(
+    path: Path, rank: int | None = None, progress: Progress | None = None, budget: int | None = None
+) -> list["Trace"]:
+    """The main process first, then ranks and children. `progress` and `budget` are those of `load_index`."""
     try:
-        folders = process_folders(path) if path.is_dir() else []
-        if not folders:
-            raise EagerdbgError(
-                f"{path} is not a trace: {'it has no .metadata file' if path.exists() else 'no such folder'}"
-            )
-        if rank is not None:
-            folders = [folder for folder in folders if open_segments(folder)[0].header.rank == rank]
-            if not folders:
-                raise EagerdbgError(f"{path} has no rank {rank}")
-        return [Trace(folder, progress) for folder in folders]
+        processes = find_processes(path)
+        _allow_open_files(_FILES_PER_PROCESS * len(processes))
+        wanted = [each for each in processes if rank is None or each.rank in (None, rank)]
+        traces = [Trace(each.source, progress, budget, each.name) for each in wanted]
     except OSError as error:
         raise EagerdbgError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    if not any(rank in (None, trace.rank) for trace in traces):
+        held = sorted({each for each in [*(p.rank for p in processes), *(t.rank for t in traces)] if each is not None})
+        raise EagerdbgError(f"{path} has no rank {rank}: " + (f"it has {held}" if held else "it was not distributed"))
+    return [trace for trace in traces if rank in (None, trace.rank)]
+
+
+def _allow_open_files(count: int) -> None:
+    """Each mapped column holds a file open, and the usual limit is too low for a whole cluster's run."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < 2 * count:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * count, hard) if hard > 0 else 2 * count, hard))
 
 
 class Trace:
     """`tables` holds NumPy columns for work in bulk; `columns.TABLES` lists them. The methods give one item each."""
 
-    def __init__(self, folder: Path, progress: Progress | None = None) -> None:
-        self.folder = folder
-        self.segments = open_segments(folder)
+    def __init__(
+        self, folder: Path, progress: Progress | None = None, budget: int | None = None, process: str = ""
+    ) -> None:
+        self.process = process  # Its name among several.
+        self.folder = folder  # A file, for a bare stream of executions.
+        home, self.segments = readable_segments(folder, progress)
+        self.translated = home != folder  # It was not written in our format.
         self.header = self.segments[0].header
         self.mode = Mode.parse(self.header.mode)
-        self.rank = self.header.rank if self.header.HasField("rank") else None
-        index = load_index(folder, self.segments, progress)
-        self.tables = index.tables
+        index = load_index(home, self.segments, progress, budget)
+        self.pending_bytes = index.pending_bytes  # Of the log, beyond the budget.
+        self.tables = index.tables | {"steps": _with_dropped_steps(home, index.tables["steps"])}
         self.ops: Table = index.tables["ops"]
         self.tensors: Table = index.tables["tensors"]
         self.notes = Notes.FromString(index.tables["catalog"]["bytes"].tobytes())
-        self.catalog = Catalog(self.notes, self.segments)
+        self.rank = self._find_rank()
+        self.catalog = Catalog(self.notes, self.segments, self.translated)
         self._file_losses = index.losses
+        self._dropped = self._note_dropped_segments()
 
     def __len__(self) -> int:
         return len(self.ops["index"])
 
+    def _find_rank(self) -> int | None:
+        if self.header.HasField("rank"):
+            return self.header.rank
+        learned = self.notes.settings.get("rank", "")  # By a process that joined a group after it had started.
+        return int(learned) if learned.isdecimal() and len(learned) < 10 else None
+
+    @property
+    def labels(self) -> Json:
+        """What tells this process's rows from those of the others in its run."""
+        if self.process:
+            return {"rank": self.rank, "process": self.process}
+        return {} if self.rank is None else {"rank": self.rank}
+
+    def _note_dropped_segments(self) -> int:
+        """A run deletes old segments on purpose, so what they held is a gap and no loss. Counts its executions."""
+        dropped, indexes, steps = 0, self.ops["index"], self.ops["step"]
+        for before, segment in itertools.pairwise(self.segments):
+            first = min(segment.header.first_index, MAX_NUMBER)
+            row = int(indexes.searchsorted(first))
+            if segment.number > before.number + 1 and row < len(self):
+                dropped += first - (int(indexes[row - 1]) + 1 if row else min(self.header.first_index, first))
+                first_step = min(int(steps[row - 1]) + 1 if row else 0, int(steps[row]))
+                self.notes.gaps.add(index=first, first_step=first_step, end_step=int(steps[row]), reason="dropped")
+        return dropped
+
     @cached_property
     def losses(self) -> list[str]:
         """What should be in the trace and is not. Steps left out on purpose are `notes.gaps`."""
-        losses = list(self._file_losses)
+        if self.pending_bytes:
+            return [*self._file_losses, f"{self.pending_bytes:,} bytes of the log have not been read yet"]
+        end, losses = self.notes.end, [*self._file_losses, *self.catalog.losses]
+        reached = max(end.executions, int(self.ops["index"][-1]) + 1 if len(self) else 0)
+        if (missing := reached - self.header.first_index - self._dropped - len(self)) > 0:
+            losses.append(f"{missing:,} executions are missing" if missing > 1 else "1 execution is missing")
         if not self.notes.HasField("end"):
-            return [*losses, "the run has no end marker: it is still going, or was killed"]
-        if self.notes.end.recorder_error:
-            losses.append(f"recording stopped early ({self.notes.end.recorder_error})")
-        if self.notes.end.error == "SIGTERM":
+            losses.append("the run has no end marker: it is still going, or was killed")
+        if end.recorder_error:  # A translation keeps there what its source had lost.
+            losses.append(end.recorder_error if self.translated else f"recording stopped early ({end.recorder_error})")
+        if end.error == "SIGTERM":
             losses.append("the run was ended by SIGTERM")
-        if (missing := self.notes.end.executions - self.header.first_index - len(self)) > 0:
-            losses.append(f"{missing:,} executions are missing")
         return losses
+
+    @property
+    def labelled_losses(self) -> list[str]:
+        return [f"{self.process}: {loss}" if self.process else loss for loss in self.losses]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether part of the run was left out or dropped on purpose."""
+        return bool(self.notes.gaps or self.header.first_index or self._dropped)
 
     @property
     def complete(self) -> bool:
@@ -82,6 +141,11 @@ class Trace:
     def row_of(self, index: int) -> int | None:
         """Indexes count every execution of the run; rows, only those that the trace still has."""
         return _find(self.ops["index"], index)
+
+    def rows_of(self, indexes: Column) -> Column:
+        """For many indexes that the trace has."""
+        known = self.ops["index"]
+        return indexes - known[0] if _is_dense(known) else known.searchsorted(indexes)
 
     def execution(self, index: int) -> Execution:
         row = self.row_of(index)
@@ -107,7 +171,12 @@ class Trace:
 
     def arguments(self, execution: Execution) -> Json:
         """By parameter name, in order. `{"operand": n}` stands for the execution's n-th input."""
-        return dict(json.loads(self.catalog.text(execution.arguments_id) or "{}"))
+        text = self.catalog.text(execution.arguments_id)
+        try:
+            arguments = json.loads(text)
+        except (ValueError, RecursionError):
+            return {}
+        return arguments if isinstance(arguments, dict) and _is_shallow(arguments) else {}
 
     def forward_of(self, execution: Execution) -> Execution | None:
         row = None if execution.forward is None else self.row_of(execution.forward)
@@ -135,12 +204,16 @@ class Trace:
     def producer(self, tensor: Tensor) -> Execution | None:
         return None if tensor.producer is None else self.execution(tensor.producer)
 
+    def tensor_row(self, number: int) -> int | None:
+        return _find(self.tensors["id"], number)
+
     def tensor_rows(self, ids: Column) -> Column:
         """The rows of `tensors` for these ids, with -1 for those that the trace lacks."""
         known = self.tensors["id"]
         if not len(known):
             return np.full(len(ids), -1)
-        rows = np.minimum(np.searchsorted(known, ids), len(known) - 1)
+        rows = ids.astype(np.int64) - known[0] if _is_dense(known) else np.searchsorted(known, ids)
+        rows = rows.clip(0, len(known) - 1)
         return np.where(known[rows] == ids, rows, -1)
 
     def consumers(self, tensor: int) -> Column:
@@ -190,13 +263,16 @@ class Trace:
     def value(self, tensor: int) -> KeptValue | None:
         """The tensor's elements, if they were kept."""
         kept = self._kept_values.get(tensor)
-        if kept is None or kept.dtype not in _STORED_DTYPES or min(kept.shape, default=0) < 0:
+        if kept is None or kept.dtype not in _STORED_DTYPES or not _is_box(kept.shape, kept.start):
             return None
         dtype = np.dtype(kept.dtype).newbyteorder("<")
         length = math.prod(kept.shape) * dtype.itemsize
         for segment in self.segments:
-            data = segment.read("values")[kept.offset : kept.offset + length]
-            if len(data) == length and crc32c(data) == kept.crc:
+            file = segment.read("values")
+            if (
+                kept.offset + length <= len(file)
+                and crc32c(data := file[kept.offset : kept.offset + length]) == kept.crc
+            ):
                 array = np.frombuffer(data, dtype).reshape(kept.shape)
                 return KeptValue(array, tuple(kept.start) or (0,) * array.ndim)
         return None
@@ -222,6 +298,44 @@ class Trace:
 _STORED_DTYPES = {np.dtype(code).name for code in "?bhilqBHILQefdFD"}
 
 
+def _with_dropped_steps(folder: Path, steps: Table) -> Table:
+    """A run that drops old segments keeps the statistics of their steps."""
+    require_inside(folder / STEP_HISTORY, folder)
+    history, row = map_file(folder / STEP_HISTORY), NOTE_TABLES["steps"]
+    packed = bytearray()
+    for payload in scan(history).payloads(history):
+        with suppress(DecodeError):
+            rows = Notes.FromString(payload).rows.get("steps", b"")
+            packed += b"" if len(rows) % row.itemsize else rows
+    if not packed:
+        return steps
+    dropped = np.frombuffer(packed, row)
+    dropped = dropped[~np.isin(dropped["step"], steps["step"])]  # A segment's rows are saved just before it goes.
+    order = np.argsort(np.append(dropped["step"], steps["step"]), kind="stable")
+    return {name: np.append(dropped[name], column)[order] for name, column in steps.items()}
+
+
+def _is_dense(ordered: Column) -> bool:
+    return len(ordered) > 0 and bool(ordered[-1] - ordered[0] == len(ordered) - 1)
+
+
+def _is_box(shape: Sequence[int], start: Sequence[int]) -> bool:
+    return (
+        len(shape) <= MAX_RANK // 2  # NumPy 1 goes no further.
+        and len(start) in (0, len(shape))
+        and min([*shape, *start], default=0) >= 0
+        and math.prod(filter(None, shape)) < MAX_NUMBER >> 4
+    )
+
+
+def _is_shallow(argument: object, room: int = 16) -> bool:
+    """Whether code that walks an op's arguments can do so by recursion."""
+    items = argument.values() if isinstance(argument, dict) else argument if isinstance(argument, list) else ()
+    return room > 0 and all(_is_shallow(item, room - 1) for item in items)
+
+
 def _find(ordered: Column, key: int) -> int | None:
+    if not 0 <= key < 2**63:
+        return None
     row = int(ordered.searchsorted(key))
     return row if row < len(ordered) and ordered[row] == key else None
