@@ -43,11 +43,11 @@ class Link:
 class Tensor(Operand):
     """An array whose elements never change: `assign` and `+=` give the tensor a new array."""
 
-    __slots__ = ("__weakref__", "cell", "grad", "link", "name")
+    __slots__ = ("__weakref__", "cell", "grad", "has_optimizer", "link", "name")
 
     def __init__(self, cell: Cell, link: Link | None = None) -> None:
         self.cell, self.link = cell, link
-        self.name = ""
+        self.name, self.has_optimizer = "", False
         self.grad: Tensor | None = None
 
     @property
@@ -159,7 +159,7 @@ class Tensor(Operand):
         return self._update("div", other)
 
     def as_parameter(self) -> Parameter:
-        return Parameter(self.name, self.cell, None if self.grad is None else self.grad.cell)
+        return Parameter(self.name, self.cell, None if self.grad is None else self.grad.cell, self.has_optimizer)
 
     def _announce(self) -> None:
         if watching := observe.observer:
@@ -233,7 +233,7 @@ def _cells(op: Op, operands: Sequence[Any]) -> list[Cell]:
         dtypes = [None if cell is None else cell.array.dtype for cell in cells]
         for position, operand in enumerate(operands):
             if cells[position] is None:
-                cells[position] = Cell(op.number_operand(operand, position, dtypes), is_number=True)
+                cells[position] = Cell(op.number_operand(operand, position, dtypes), number=operand)
     return cells
 
 

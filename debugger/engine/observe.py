@@ -22,12 +22,12 @@ class Cell:
     In a planned run `array` lies in the arena, which later ops overwrite: copy it during the call to keep it.
     """
 
-    __slots__ = ("__weakref__", "array", "is_number", "tag")
+    __slots__ = ("__weakref__", "array", "number", "tag")
 
-    def __init__(self, array: Array, tag: Any = None, is_number: bool = False) -> None:
+    def __init__(self, array: Array, tag: Any = None, number: float | None = None) -> None:
         self.array = array
         self.tag = tag  # The observer's own slot, such as for a tensor id. It outlasts the subscription.
-        self.is_number = is_number  # It stands for a Python number among an eager op's operands.
+        self.number = number  # The Python number that it stands for among an eager op's operands, as it was given.
 
 
 class Origin(NamedTuple):
@@ -44,6 +44,7 @@ class Parameter(NamedTuple):
     name: str
     value: Cell
     gradient: Cell | None
+    has_optimizer: bool
 
 
 class Run(NamedTuple):
@@ -81,10 +82,10 @@ class Observer:
     def on_parameter(self, parameter: Parameter) -> None:
         """A parameter was created, or got a new value or a new gradient."""
 
-    def on_update(self, optimizer: str, parameters: Sequence[Parameter]) -> None:
+    def on_update(self, optimizer: object, parameters: Sequence[Parameter]) -> None:
         """An optimizer is about to apply these gradients."""
 
-    def on_update_end(self, optimizer: str, parameters: Sequence[Parameter]) -> None:
+    def on_update_end(self, optimizer: object, parameters: Sequence[Parameter]) -> None:
         """The update is complete, and the parameters have these values."""
 
     def on_run(self, run: Run) -> None:

@@ -21,6 +21,7 @@ class Optimizer:
             if not isinstance(each, Tensor) or not each.is_parameter:
                 raise EngineError(f"{user_place()}: parameter {key!r} was not made by engine.parameter")
             each.name = each.name or (key if isinstance(key, str) else f"parameter{key}")
+            each.has_optimizer = True
             self.parameters.append(each)
         self.parameters = list(dict.fromkeys(self.parameters))  # Tied weights are updated once.
 
@@ -29,16 +30,16 @@ class Optimizer:
             each.grad = None
 
     def step(self) -> None:
-        name, watching = type(self).__name__, observe.observer
+        watching = observe.observer
         if watching:
-            watching.on_update(name, [each.as_parameter() for each in self.parameters])
+            watching.on_update(self, [each.as_parameter() for each in self.parameters])
         with changed(context, taping=False, phase="optimizer"):
             for each in self.parameters:
                 if each.grad is not None:
                     gradient = each.grad + float(self.weight_decay) * each if self.weight_decay else each.grad
                     each.assign(apply("add_scaled", each, self._direction(each, gradient), -float(self.lr)))
         if watching:
-            watching.on_update_end(name, [each.as_parameter() for each in self.parameters])
+            watching.on_update_end(self, [each.as_parameter() for each in self.parameters])
 
     def _direction(self, parameter: Tensor, gradient: Tensor) -> Tensor:
         raise NotImplementedError

@@ -73,7 +73,8 @@ def _eagerly(loss: Any, sources: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]
             between.add(link)
     with changed(context, taping=nested):
         found = backpropagate(loss, [link for link in links if link in between], stops)
-    arrived = [found[x.link] if x.link in found else tensor(np.zeros(x.shape, x.dtype)) for x in sources]
+    with changed(context, phase="backward"):
+        arrived = [found[x.link] if x.link in found else tensor(np.zeros(x.shape, x.dtype)) for x in sources]
     gradients = [Tensor(each.cell, each.link) for each in arrived]  # Two sources may have received the same tensor.
     return loss if nested else Tensor(loss.cell), gradients
 

@@ -25,7 +25,7 @@ class Log(observe.Observer):
     def on_op(self, op, operands, attrs, results, origin):
         event = SimpleNamespace(op=op, attrs=dict(attrs), origin=origin, values=[cell.array.copy() for cell in results])
         event.inputs, event.outputs = [self.id(cell) for cell in operands], [self.id(cell) for cell in results]
-        event.numbers = [cell.array.item() for cell in operands if cell.is_number]
+        event.numbers = [cell.array.item() for cell in operands if cell.number is not None]
         self.ops.append(event)
         return event
 
@@ -40,7 +40,10 @@ class Log(observe.Observer):
 
     def on_update(self, optimizer, parameters):
         self.notes.append(
-            (optimizer, [(name, self.id(value), self.id(gradient)) for name, value, gradient in parameters])
+            (
+                type(optimizer).__name__,
+                [(name, self.id(value), self.id(gradient)) for name, value, gradient, _ in parameters],
+            )
         )
 
     def on_update_end(self, optimizer, parameters):

@@ -1,0 +1,1 @@
+"""The training script that `eagerdbg demo` records."""

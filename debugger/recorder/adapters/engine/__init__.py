@@ -1,0 +1,1 @@
+"""Records programs that run on our own engine."""

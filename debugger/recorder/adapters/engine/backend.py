@@ -1,0 +1,90 @@
+"""Shows the recorder the engine's cells as tensors in buffers.
+
+An array's address does not say which value it holds, because a planned run reuses its arena. So each cell is tagged
+with a stand-in for its buffer, which its views share and which dies with the last of them.
+"""
+
+import itertools
+import math
+import weakref
+from collections.abc import Hashable
+
+import numpy as np
+
+from eagerdbg.engine.observe import Cell
+from eagerdbg.engine.shapes import Array
+from eagerdbg.recorder.backend import Measure
+from eagerdbg.recorder.events import Window
+
+CPU = "cpu"
+_MAX_CELLS = 64  # Remembered for one buffer, for capsules.
+_view_numbers = itertools.count(1)  # They stand in for offsets: a cell's elements never change, so none need compare.
+
+
+class Buffer:
+    __slots__ = ("__weakref__", "cells", "place")
+
+    def __init__(self, nbytes: int, device: str) -> None:
+        self.place = nbytes, device
+        self.cells: dict[int, weakref.ref[Cell]] = {}
+
+
+def tag_owner(cell: Cell, device: str = CPU) -> tuple[Buffer, Window]:
+    return _tag(cell, Buffer(cell.array.nbytes, device), 0)
+
+
+def tag_view(cell: Cell, base: Cell) -> None:
+    buffer = (base.tag or tag_owner(base))[0]
+    if len(buffer.cells) >= _MAX_CELLS:
+        buffer.cells = dict([next(iter(buffer.cells.items()))])
+    _tag(cell, buffer, next(_view_numbers))
+
+
+def follow_copy(cell: Cell) -> None:
+    """A result that was copied out of an arena has inherited its tag."""
+    buffer, window = cell.tag
+    known = buffer.cells.get(window[0])
+    if known is None or known() is None:
+        buffer.cells[window[0]] = weakref.ref(cell)
+
+
+def _tag(cell: Cell, buffer: Buffer, number: int) -> tuple[Buffer, Window]:
+    array = cell.array
+    buffer.cells[number] = weakref.ref(cell)
+    cell.tag = tag = buffer, (number, (array.shape, array.strides, array.dtype))
+    return tag
+
+
+class EngineBackend:
+    def locate(self, cell: Cell) -> tuple[Buffer, Window]:
+        return cell.tag or tag_owner(cell)
+
+    def place(self, buffer: Buffer) -> tuple[int, Hashable]:
+        return buffer.place
+
+    def describe(self, cell: Cell) -> tuple[str, tuple[int, ...], tuple[int, ...], int]:
+        array = cell.array
+        return array.dtype.name, array.shape, tuple(step // array.itemsize for step in array.strides), array.itemsize
+
+    def measure_for(self, cell: Cell) -> Measure | None:
+        if cell.array.size == 1:
+            return _lone_element
+        return _norm if cell.array.dtype in (np.float32, np.float64) else None
+
+    def to_numpy(self, cell: Cell) -> Array:
+        return cell.array
+
+    def rebuild(self, buffer: Buffer, window: Window) -> Cell | None:
+        known = buffer.cells.get(window[0])
+        return None if known is None else known()
+
+    def fingerprint(self, buffer: Buffer) -> int:
+        return 0  # No op leaves memory unwritten.
+
+
+def _lone_element(cell: Cell) -> float:
+    return float(cell.array.item())
+
+
+def _norm(cell: Cell) -> float:
+    return math.sqrt(np.vdot(cell.array, cell.array))
