@@ -11,7 +11,7 @@ _SYNONYMS = {
     "abs": "absolute fabs",
     "acos": "arccos",
     "acosh": "arccosh",
-    "add": "add_v2 add_n bias_add",
+    "add": "add_v2 add_n bias_add assign_add_variable_op",
     "asin": "arcsin",
     "atan": "arctan",
     "atan2": "arctan2",
@@ -22,48 +22,62 @@ _SYNONYMS = {
     "batch_norm": "native_batch_norm native_batch_norm_legit native_batch_norm_legit_no_training cudnn_batch_norm "
     "batch_norm_with_update fused_batch_norm_v3",
     "broadcast": "expand broadcast_to",
-    "cast": "to_copy to astype",
+    "cast": "to_copy to astype float16 float32 float64",
     "clip": "clamp clamp_min clamp_max clip_by_value",
-    "concat": "cat concatenate concat_v2 hstack vstack",
+    "concat": "cat concatenate concat_v2 hstack vstack dstack column_stack append",
     "conv": "convolution conv1d conv2d conv3d conv2_d",
-    "copy": "clone contiguous",
+    "copy": "clone contiguous array asarray asanyarray ascontiguousarray deepcopy assign_variable_op",
+    "cumsum": "add_accumulate",
     "cross_entropy": "nll_loss nll_loss_forward nll_loss2d_forward cross_entropy_loss "
     "softmax_cross_entropy_with_logits sparse_softmax_cross_entropy_with_logits",
     "div": "divide true_divide truediv real_div",
-    "empty": "empty_like empty_strided empty_permuted new_empty new_empty_strided",
-    "enter": "lift_fresh lift_fresh_copy",
+    "empty": "empty_like empty_strided empty_permuted new_empty new_empty_strided ndarray",
+    "enter": "lift_fresh lift_fresh_copy iterator_get_next iterator_get_next_sync eager_const",
     "eq": "equal",
     "fill": "full full_like new_full scalar_tensor",
-    "gather": "gather_v2 gather_nd index index_select take take_along_axis masked_select embedding resource_gather",
+    "gather": "gather_v2 gather_nd index index_select take take_along_axis masked_select embedding resource_gather "
+    "compress delete choice permutation shuffle",
     "ge": "greater_equal",
     "group_norm": "native_group_norm",
     "gt": "greater",
     "identity": "alias detach stop_gradient read_variable_op",
+    "isfinite": "is_finite",
+    "isinf": "is_inf",
+    "isnan": "is_nan",
     "layer_norm": "native_layer_norm",
     "le": "less_equal",
     "lt": "less",
-    "matmul": "mm bmm mv dot mat_mul batch_mat_mul_v2",
-    "max": "amax",
-    "min": "amin",
+    "logsumexp": "logaddexp_reduce",
+    "matmul": "mm bmm mv dot mat_mul batch_mat_mul_v2 batch_mat_mul_v3",
+    "max": "amax maximum_reduce",
+    "min": "amin minimum_reduce",
     "mod": "remainder fmod floor_mod",
     "mul": "multiply",
     "ne": "not_equal",
     "neg": "negative",
     "norm": "vector_norm",
-    "pow": "power",
+    "pow": "power float_power",
+    "prod": "multiply_reduce",
     "read": "local_scalar_dense item",
-    "reshape": "view unsafe_view reshape_alias squeeze unsqueeze expand_dims flatten ravel",
-    "scatter": "index_put index_put_impl setitem slice_scatter select_scatter masked_scatter index_copy put",
-    "slice": "select narrow getitem strided_slice",
+    "reshape": "view unsafe_view reshape_alias squeeze unsqueeze expand_dims flatten ravel atleast_1d atleast_2d",
+    "scatter": "index_put index_put_impl setitem slice_scatter select_scatter masked_scatter index_copy put "
+    "copyto place putmask fill_diagonal put_along_axis",
+    "slice": "select narrow getitem strided_slice iter",
+    "sigmoid": "expit",
     "softmax": "safe_softmax masked_softmax",
-    "split": "split_with_sizes unsafe_split chunk unbind unpack",
+    "split": "split_with_sizes unsafe_split chunk unbind unpack array_split hsplit vsplit split_v",
     "stack": "pack",
-    "sub": "subtract",
-    "transpose": "t permute swapaxes",
+    "sub": "subtract assign_sub_variable_op",
+    "sum": "add_reduce",
+    "transpose": "t m_t permute swapaxes moveaxis",
     "unscale": "amp_foreach_non_finite_check_and_unscale",
     "where": "select_v2",
 }
 _COMMON = {synonym: name for name, synonyms in _SYNONYMS.items() for synonym in synonyms.split()}
+
+# Their op types are whole dotted names, where PyTorch's are `namespace.name.overload`.
+PYTHON_LIBRARIES = frozenset({"numpy", "scipy", "sklearn", "pandas", "numba"})
+_UFUNC_METHODS = {"reduce", "accumulate", "reduceat", "outer", "at"}
 
 
 @lru_cache(maxsize=4096)
@@ -75,11 +89,13 @@ def common_name(op_type: str) -> str:
 
 def _plain_name(op_type: str) -> str:
     parts = op_type.split(".")
-    name = parts[1] if len(parts) == 3 and parts[0] != "numpy" else parts[-1]
+    name = parts[1] if len(parts) == 3 and parts[0] not in PYTHON_LIBRARIES and parts[2] != "enter" else parts[-1]
+    if parts[0] == "numpy" and len(parts) == 3 and name in _UFUNC_METHODS and parts[1] != "linalg":
+        name = f"{parts[1]}_{name}"
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower().strip("_")
     return name.removeprefix("foreach_").removeprefix("linalg_").removeprefix("special_")
 
 
 def derivative_name(derivative: str) -> str:
-    """The common name of the op that a derivative such as `SqrtBackward0` belongs to."""
-    return common_name(re.sub(r"Backward\d*$", "", derivative.rpartition("::")[2]))
+    """The common name of the op that a derivative such as `SqrtBackward0` or `SqrtGrad` belongs to."""
+    return common_name(re.sub(r"(Backward\d*|Grad)$", "", derivative.rpartition("::")[2]))

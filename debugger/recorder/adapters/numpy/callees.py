@@ -1,0 +1,169 @@
+"""What a call or an operator means to the recorder, judging by what is called."""
+
+import functools
+import inspect
+import sys
+from dataclasses import dataclass, field
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from eagerdbg.recorder.adapters.numpy.survey import is_users_file
+from eagerdbg.recorder.events import Call
+from eagerdbg.vocabulary import PYTHON_LIBRARIES
+
+
+class Kind(Enum):
+    PLAIN = "plain"  # The program's own code, or a function that only passes arrays along.
+    READS = "reads"  # It turns arrays into Python numbers, text or a file.
+    UNPACKS = "unpacks"  # It takes the elements of an array out one by one.
+    BUILTIN = "builtin"  # An op, if it is given arrays.
+    NUMPY = "numpy"
+    LIBRARY = "library"  # An op that may write to any of its arguments.
+
+
+@dataclass(slots=True, eq=False)
+class Callee:
+    kind: Kind
+    name: str = ""
+    parameters: tuple[str, ...] = ()  # With a method's receiver first.
+    writes_first: bool = False
+    calls: dict[Any, Call] = field(default_factory=dict)
+    short_name: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.short_name = self.name.rpartition(".")[2]
+
+
+PLAIN = Callee(Kind.PLAIN)
+_READS = Callee(Kind.READS)
+_UNPACKS = Callee(Kind.UNPACKS)
+
+_UFUNCS = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
+    "mod": "remainder", "pow": "power", "matmul": "matmul", "lshift": "left_shift", "rshift": "right_shift",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+}  # fmt: skip
+_COMPARISONS = {
+    "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal", "eq": "equal", "ne": "not_equal",
+}  # fmt: skip
+_UNARY = {"neg": "negative", "pos": "positive", "invert": "invert"}
+_READERS = {
+    "print", "str", "repr", "ascii", "format", "float", "int", "complex", "str.format", "str.format_map",
+    "item", "tolist", "tofile", "save", "savez", "savez_compressed", "savetxt", "array2string", "array_str",
+    "array_repr", "format_float_positional", "format_float_scientific",
+}  # fmt: skip
+_READING_MODULES = {"math", "cmath", "logging", "json", "pprint", "_csv", "csv", "warnings"}
+_TESTS = {"isnan", "isinf", "isfinite"}
+_UNPACKERS = {"zip", "enumerate", "list", "tuple", "iter", "sorted", "reversed", "map", "set", "max", "min"}
+_STANDARD_OPS = {"builtins.abs", "builtins.sum", "builtins.round", "builtins.pow", "builtins.divmod"}
+_STANDARD_OP_MODULES = {"_operator", "statistics", "copy", "_functools"}
+_WRITE_FIRST = {"copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis", "shuffle", "at"}
+_WRITE_SELF = {"fill", "sort", "partition", "itemset", "setfield", "__setitem__"} | {f"__i{name}__" for name in _UFUNCS}
+_OWN_ADAPTERS = {"torch", "tensorflow", "keras", "eagerdbg"}
+_NAMED_CALLABLES = ("numpy", "numba", "_cython")  # Their instances have a name, and looking it up runs no other code.
+_NUMPY_NAMESPACES = {"linalg", "fft", "random", "ma", "polynomial"}
+
+
+def operators() -> dict[str, Callee]:
+    """By the names that the rewritten code uses."""
+    table = {
+        name: Callee(Kind.NUMPY, f"numpy.{ufunc}", ("x1", "x2")) for name, ufunc in (_UFUNCS | _COMPARISONS).items()
+    }
+    for name, ufunc in _UFUNCS.items():
+        table[f"i{name}"] = Callee(Kind.NUMPY, f"numpy.{ufunc}", ("x1", "x2"), writes_first=True)
+    table |= {name: Callee(Kind.NUMPY, f"numpy.{ufunc}", ("x",)) for name, ufunc in _UNARY.items()}
+    table |= {name: Callee(Kind.NUMPY, f"numpy.ndarray.{name}", ("a",)) for name in ("T", "mT", "real", "imag")}
+    return table | {
+        "values": Callee(Kind.LIBRARY, "pandas.values", ("self",)),
+        "getitem": Callee(Kind.NUMPY, "numpy.ndarray.__getitem__", ("a", "key")),
+        "gather": Callee(Kind.NUMPY, "numpy.ndarray.__getitem__.gather", ("a", "key")),
+        "setitem": Callee(Kind.NUMPY, "numpy.ndarray.__setitem__", ("a", "key", "value"), writes_first=True),
+        "iter": Callee(Kind.NUMPY, "numpy.ndarray.__iter__", ("a",)),
+    }
+
+
+class Callees:
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, str], Callee] = {}
+
+    def find(self, function: Any) -> tuple[Callee, Any]:
+        """What is being called, and the object whose method it is, or None."""
+        receiver, kind = None, type(function)
+        if kind is MethodType:
+            receiver, function = function.__self__, function.__func__
+            kind = type(function)
+        if kind is FunctionType or issubclass(kind, type):
+            key = function.__module__, function.__qualname__
+        elif kind is BuiltinFunctionType or kind is MethodWrapperType:
+            key, receiver = _name_builtin(function)
+        elif kind is functools.partial:
+            return self.find(function.func)
+        elif kind.__module__.startswith(_NAMED_CALLABLES):
+            module = kind.__module__ if kind.__module__.startswith("numba") else getattr(function, "__module__", None)
+            name = getattr(function, "__qualname__", None) or getattr(function, "__name__", kind.__name__)
+            key = module or ("scipy" if kind is np.ufunc and name not in vars(np) else kind.__module__), name
+        else:
+            key, receiver = (kind.__module__, kind.__qualname__), function
+        callee = self._known.get(key) or self._known.setdefault(key, _describe(str(key[0]), key[1], function, receiver))
+        return callee, receiver
+
+
+def _name_builtin(function: Any) -> tuple[tuple[Any, str], Any]:
+    receiver = function.__self__
+    kind = type(receiver)
+    if receiver is None or issubclass(kind, (ModuleType, type)):
+        return (getattr(function, "__module__", None), function.__qualname__), None
+    if kind is np.ufunc:
+        return ("numpy", f"{receiver.__name__}.{function.__name__}"), None
+    if issubclass(kind, (np.ndarray, np.generic)):
+        return ("numpy", f"ndarray.{function.__name__}"), receiver
+    return (kind.__module__, f"{kind.__name__}.{function.__name__}"), receiver
+
+
+def _describe(module: str, name: str, function: Any, receiver: Any) -> Callee:
+    package, short = module.partition(".")[0], name.rpartition(".")[2]
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if package in _OWN_ADAPTERS or package in ("__main__", "None") or (file and is_users_file(file)):
+        return PLAIN
+    if package in sys.stdlib_module_names:
+        return _describe_standard(package, name)
+    if package == "numpy" and short in _READERS:
+        return _READS
+    if package == "numpy":
+        namespace = [part for part in module.split(".")[1:2] if part in _NUMPY_NAMESPACES]
+        full = ".".join([package, *namespace, name])
+    else:
+        full = f"{package}.{name if package in PYTHON_LIBRARIES else short}"
+    is_ufunc = type(function) is np.ufunc
+    writes = package == "numpy" and (short in _WRITE_FIRST or (name.startswith("ndarray.") and short in _WRITE_SELF))
+    kind = Kind.NUMPY if package == "numpy" or is_ufunc else Kind.LIBRARY
+    return Callee(kind, full, _parameters(function, receiver), writes)
+
+
+def _describe_standard(package: str, name: str) -> Callee:
+    if f"{package}.{name}" in _STANDARD_OPS or package in _STANDARD_OP_MODULES:
+        return Callee(Kind.BUILTIN, f"{package.lstrip('_')}.{name.rpartition('.')[2]}")
+    if package == "builtins":
+        return _READS if name in _READERS else _UNPACKS if name in _UNPACKERS else PLAIN
+    return _READS if package in _READING_MODULES and name not in _TESTS else PLAIN
+
+
+def _parameters(function: Any, receiver: Any) -> tuple[str, ...]:
+    if type(function) is np.ufunc:
+        return (
+            *(["x"] if function.nin == 1 else [f"x{i + 1}" for i in range(function.nin)]),
+            *["out"][: function.nout == 1],
+        )
+    bound = type(function) in (BuiltinFunctionType, MethodWrapperType) or function is receiver
+    names = ["self"] if bound and receiver is not None else []
+    try:
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+                break
+            names.append(parameter.name)
+    except (TypeError, ValueError):  # Written in C, with no signature.
+        pass
+    return tuple(names)

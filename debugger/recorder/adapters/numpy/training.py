@@ -1,0 +1,121 @@
+"""Turns what the outline found in the source into steps, phases, parameters and losses."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from eagerdbg.log.entries import Stack, Text
+from eagerdbg.log.layout import INF, NAN, NONFINITE, Role
+from eagerdbg.recorder.adapters.numpy.backend import is_tensor
+from eagerdbg.recorder.adapters.numpy.outline import Loop, Outline
+from eagerdbg.recorder.events import Value
+from eagerdbg.recorder.tensors import Tensors
+
+_SCALINGS = ("mul", "div", "neg")
+
+
+class Training:
+    def __init__(self, tensors: Tensors, outlines: dict[str, Outline]) -> None:
+        self._tensors = tensors
+        self._recorder = tensors.recorder
+        self._outlines = outlines
+        self._loops: dict[Stack, list[Loop]] = {}
+        self._shapes: dict[str, list[tuple[int, ...]]] = {}  # Of the parameters that one expression stands for.
+        self._awaited: list[Loop] = []  # The next step begins when one of these comes round.
+        self._has_updates = False
+        self._bad_loss: tuple[Value, Stack] | None = None
+        self.counts_steps = True  # Unless another framework does.
+
+    def phase_of(self, stack: Stack) -> str:
+        frames = [frame for frame in stack.outwards() if frame.file in self._outlines]
+        phases = [self._outlines[frame.file].phases.get(frame.line) for frame in frames]
+        if not self.counts_steps:
+            return "forward" if stack.module else "data"
+        return "optimizer" if phases[:1] == ["optimizer"] else "backward" if "backward" in phases else "forward"
+
+    def iteration(self, loop: Loop, here: Callable[[], Stack]) -> bool:
+        """A loop's body is about to run. Return whether the loop may count steps."""
+        if not self.counts_steps:
+            return False
+        counted = loop in self._awaited
+        if counted:
+            self._awaited = []
+            self._recorder.steps.set(self._recorder.steps.current + 1)
+        if self._has_updates or not loop.counts_rounds:
+            return counted
+        if not self._awaited or self._awaited[0] not in self._loops_around(here()):
+            self._awaited = [loop]
+        return True
+
+    def _loops_around(self, stack: Stack) -> list[Loop]:
+        """From the one that counts steps outwards."""
+        if stack not in self._loops:
+            frames = [frame for frame in stack.outwards() if frame.file in self._outlines]
+            loops = [loop for frame in frames for loop in self._outlines[frame.file].loops_around(frame.line)]
+            named = [at for at, loop in enumerate(loops) if loop.counts_steps]
+            others = [at for at, loop in enumerate(loops) if not loop.over_members]
+            self._loops[stack] = loops[next(iter(named or others), len(loops) - 1) :]
+        return self._loops[stack]
+
+    def saw_loss(self, loss: Value, stack: Stack) -> None:
+        """One that is not finite counts only if it stands: a line search, say, tries and drops such values."""
+        self._bad_loss = (loss, stack) if loss.flags & NONFINITE else None
+        if self._bad_loss is None and self.counts_steps:
+            self._recorder.mark(loss, Role.LOSS, stack)
+
+    def settle_loss(self) -> None:
+        bad, self._bad_loss = self._bad_loss, None
+        if bad is not None and self._recorder.recording:
+            self._recorder.mark(bad[0], Role.LOSS, bad[1])
+
+    def before_update(self, expression: str, old: Any, change: Any, stack: Stack) -> Callable[[Any], None] | None:
+        """Return what to do with the parameter's new value."""
+        if not self.counts_steps:
+            return None
+        self._has_updates, self._awaited = True, self._loops_around(stack)
+        if not self._recorder.recording:
+            return None
+        before = self._tensors.operand(old, stack) if is_tensor(old) else None
+        step = self._tensors.operand(change, stack) if is_tensor(change) else None
+        is_named = before is not None and before.home.name is not None
+        if not is_named and self._is_no_parameter(before, step, expression):
+            return None
+        self.settle_loss()
+        name = before.home.name if before and before.home.name else self._name(expression, getattr(old, "shape", ()))
+        if before is not None and not is_named:
+            self._tensors.name(old, Role.PARAMETER, name, stack)
+        if before is not None and step is not None:
+            self._recorder.update(stack, [before], [self._gradient(step)])
+        return partial(self._updated, name, stack)
+
+    def _is_no_parameter(self, before: Value | None, step: Value | None, expression: str) -> bool:
+        """Data with missing values and sums of log-probabilities are written in the same way."""
+        if expression in self._shapes:
+            return False
+        return bool((before and before.flags & NONFINITE) or (step and step.flags & INF and not step.flags & NAN))
+
+    def _name(self, expression: str, shape: tuple[int, ...]) -> Text:
+        """`self.W` of the second layer is `self.W#2`."""
+        shapes = self._shapes.setdefault(expression, [])
+        if shape not in shapes and len(shapes) < 64:
+            shapes.append(shape)
+        number = shapes.index(shape) + 1 if shape in shapes else 1
+        return self._recorder.text(expression if number == 1 else f"{expression}#{number}")
+
+    def _updated(self, name: Text, stack: Stack, new: Any) -> None:
+        home = self._tensors.storage_of(new)
+        if home is not None and home.name is None:  # `w = w - lr * g` makes a new array.
+            home.name = name  # Ahead of `name`, which then spares the digest.
+            self._tensors.name(new, Role.PARAMETER, name, stack)
+
+    def _gradient(self, step: Value) -> Value:
+        """The change, from before the last ops scaled it by plain numbers."""
+        recent = self._recorder.recent
+        for back in range(1, min(len(recent), 4) + 1):
+            _, _, _, call, _, inputs, outputs, _ = recent[-back]
+            if step not in outputs or call.operation.name not in _SCALINGS or len(inputs) != 1:
+                break
+            if call.site.phase == "optimizer" and math.isfinite(step.norm):
+                step = inputs[0]
+        return step
