@@ -11,6 +11,7 @@ import numpy as np
 
 from eagerdbg.analysis.diff.flow import Flow, own_code
 from eagerdbg.analysis.diff.keys import mix, pair_up
+from eagerdbg.log.layout import VIEW
 from eagerdbg.trace.columns import Column, spans
 from eagerdbg.trace.model import Site
 
@@ -72,7 +73,8 @@ class _Keys:
         self.values = mix(self.operands, flow.over_results(content))
         self.has_values = flow.any_result(content > 0)
         self.has_operands = self.operands > 0
-        self.follows_parameters = self.has_values & flow.in_phase("backward", "optimizer")
+        self.visits_parameters = flow.in_phase("backward", "optimizer")
+        self.names = flow.over_results(flow.name_key) + flow.over_operands(flow.name_key)
 
     def single(self, only: str) -> Column:
         mask = (self.side.partner < 0) & self.side.compared
@@ -102,7 +104,9 @@ def _pair_in_rounds(a: _Keys, b: _Keys) -> None:
         return bool(len(a.single("")) and len(b.single("")))
 
     # The order in which parameters are visited means nothing. The order of batches and of random draws does.
-    pair("step call values", only="follows_parameters", evenly=False)
+    pair("step call shapes names values", only="visits_parameters", evenly=False)
+    pair("step call shapes names", only="visits_parameters")
+    pair("step call shapes", only="visits_parameters")
     pair("step call")
     pair("step call values", only="has_values", evenly=False)
     pair("step module line values", only="has_values", evenly=False)
@@ -148,7 +152,9 @@ def _weights_in_use(flow: Flow, content: Column) -> tuple[Column, Column]:
     nodes = np.flatnonzero(flow.by_site(lambda site: site.phase == "forward"))
     tensors = flow.operand_list[spans(flow.first_operand[nodes], flow.operand_count[nodes])]
     steps = np.repeat(flow.step[nodes], flow.operand_count[nodes])
-    telling = flow.is_state[tensors] & (content[tensors] > 0) & (flow.size[tensors] > 1)
+    telling = (
+        flow.is_state[tensors] & (flow.flags[tensors] & VIEW == 0) & (content[tensors] > 0) & (flow.size[tensors] > 1)
+    )
     # An evaluation after an update belongs to that update's step, and reads the weights of the next.
     made = flow.producer[tensors]
     steps += (flow.step[made] == steps) & flow.in_phase("optimizer")[made]

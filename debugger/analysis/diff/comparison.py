@@ -7,7 +7,7 @@ import numpy as np
 
 from eagerdbg.analysis.diff.alignment import Side, align
 from eagerdbg.analysis.diff.evidence import Evidence, Match, Tolerance
-from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
 from eagerdbg.analysis.diff.keys import is_among
 from eagerdbg.trace.columns import Column, spans
 from eagerdbg.trace.trace import Trace
@@ -40,13 +40,20 @@ class Comparison:
     def other(self, flow: Flow) -> Flow:
         return self.b if flow is self.a else self.a
 
+    def in_order(self, flow: Flow, own: int, other: int) -> tuple[int, int]:
+        """A node of this run and one of the other, as A's and B's."""
+        return (own, other) if flow is self.a else (other, own)
+
     def single(self, flow: Flow) -> Column:
         """By node: whether only this run has it, in a step that both traces hold."""
         side = self.side(flow)
         return (side.partner < 0) & side.compared  # type: ignore[no-any-return]
 
-    def match_of(self, ours: int, theirs: int) -> Match:
-        return Match(self.evidence.match(np.array([ours]), np.array([theirs]))[0])
+    @cached_property
+    def lookalikes(self) -> dict[Flow, Column]:
+        """By node: reshapes and copies are everywhere, so two from other lines with other results prove no kinship."""
+        ours = self.differs & ~self.alignment.a.same_code & self.a.by_site(lambda site: site.name in KEEPS_VALUES)
+        return {self.a: ours, self.b: np.append(ours, False)[self.alignment.b.partner]}
 
     @cached_property
     def error(self) -> Column:

@@ -1,6 +1,6 @@
 """What else sets two runs apart: settings, extra ops, and code that has moved."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -12,8 +12,7 @@ from eagerdbg.analysis.diff.findings import Parting, Setting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.phrases import listing, op_at
 from eagerdbg.analysis.explain.wording import plural
-from eagerdbg.log.layout import WRITTEN, Owner, Role
-from eagerdbg.trace.model import Frame, Site
+from eagerdbg.log.layout import WRITTEN, Owner
 from eagerdbg.trace.trace import Trace
 
 
@@ -26,7 +25,7 @@ def changed_settings(a: Trace, b: Trace) -> list[Setting]:
 
 
 def notes_on(both: Comparison, parting: Parting | None) -> list[str]:
-    notes = [*_steps(both), *_tied(both)]
+    notes = [*_steps(both), *(() if parting and parting.kind == "tied" else _tied(both))]
     for flow, node in zip(both.flows, parting[:2] if parting else (len(both.a), len(both.b)), strict=True):
         notes += _extra_ops(both, flow, int(node), parted=parting is not None)
     notes += _moved_code(both)
@@ -48,20 +47,10 @@ def _steps(both: Comparison) -> Iterator[str]:
 
 
 def _tied(both: Comparison) -> Iterator[str]:
-    groups = {flow: _tied_names(flow) for flow in both.flows}
     for flow in both.flows:
-        for names in sorted(groups[flow] - groups[both.other(flow)])[:3]:
-            yield f"{' and '.join(names)} are tied in {flow.label}, and not in {both.other(flow).label}"
-
-
-def _tied_names(flow: Flow) -> set[tuple[str, ...]]:
-    """Names that were given to one tensor at one moment."""
-    tensors, rows = flow.marked(Role.PARAMETER)
-    marks = flow.trace.tables["marks"]
-    names = defaultdict(set)
-    for tensor, row in zip(tensors.tolist(), rows.tolist(), strict=True):
-        names[tensor, marks["index"][row]].add(flow.trace.catalog.text(int(marks["name"][row])))
-    return {tuple(sorted(group)) for group in names.values() if len(group) > 1}
+        other = both.other(flow)
+        for names in sorted(set(flow.ties.values()) - set(other.ties.values()))[:3]:
+            yield f"{' and '.join(names)} are tied in {flow.label}, and not in {other.label}"
 
 
 def _extra_ops(both: Comparison, flow: Flow, end: int, parted: bool) -> Iterator[str]:
@@ -69,16 +58,12 @@ def _extra_ops(both: Comparison, flow: Flow, end: int, parted: bool) -> Iterator
     numbers, counts = np.unique(flow.site_number[nodes], return_counts=True)
     lines: Counter[str] = Counter()
     for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
-        frame = _caller(flow.sites[number])
+        frame = flow.sites[number].own_stack.user_frame
         lines[f"{PurePath(frame.file).name}:{frame.line}"] += count
     if lines:
         where = listing(line for line, _ in lines.most_common())
         effect = " before the runs part" if parted else ", with no effect on what both compute"
         yield f"{flow.label} runs {plural(len(nodes), 'op')} of its own{effect} ({where})"
-
-
-def _caller(site: Site) -> Frame:
-    return site.own_stack.user_frame
 
 
 def _moved_code(both: Comparison) -> Iterator[str]:

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from eagerdbg.analysis.diff.alignment import Side
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
@@ -19,82 +20,80 @@ _DRAWS = re.compile(
     r"|(log_|truncated_|standard_|multivariate_)?normal|uniform|bernoulli|multinomial|poisson|binomial|cauchy|geometric"
     r"|(standard_)?(exponential|gamma)|sample_dirichlet|choice|permutation|shuffle|integers"
 )
-_UNSET_SEEDS = 1 << 32  # A generator that nobody seeded has a huge seed.
+_FURTHEST_LOOK = 1000  # Draws searched for the last one that the runs had in common.
 
 
 def is_draw(site: Site) -> bool:
     return _DRAWS.fullmatch(site.name) is not None
 
 
-def explain_draw(both: Comparison, ours: int, theirs: int) -> Parting:
-    """The same random op, given the same arguments, drew other numbers."""
-    a, b = both.flows
-    draws = {flow: flow.by_site(is_draw) for flow in both.flows}
-    agreed = np.flatnonzero((draws[a] & (both.match <= Match.ALIKE))[:ours])
-    agreed = agreed[a.size[a.first_result[agreed]] > 0]
-    stream = _has_generator(a, ours)
-    # Draws from other generators, and coin flips, go on agreeing after this stream has shifted.
-    last = next(
-        (node for node in agreed[::-1][:1000] if _has_generator(a, node) == stream and _is_telling(a, node)), -1
-    )
-    since = {a: (last + 1, ours), b: (both.partner[last] + 1 if last >= 0 else 0, theirs)}
-    extra = {flow: _extra_draws(both, flow, draws[flow], *since[flow]) for flow in both.flows}
-    drew = f"{op_of(a, ours)} draws other numbers"
-    if len(extra[a]) or len(extra[b]):
-        causes = ", while ".join(_describe(flow, nodes) for flow, nodes in extra.items() if len(nodes))
-        fix = "give the extra draw a generator of its own, or save the random state before it and restore it after"
-        return Parting(
-            ours, theirs, "random-stream", f"the random stream has shifted: {drew}, as before it {causes}", fix
-        )
-    if both.alignment.offset or a.step[0] != b.step[0]:
-        reason = f"another random state: {drew}, as the run that starts later did not restore its generator"
-        return Parting(ours, theirs, "random-state", reason, "save the random state in the checkpoint, and restore it")
-    if (order := _reordered(both, draws[a], ours, last)) is not None:
-        reason = f"the random stream has shifted: {drew}, as the runs make the same draws in another order ({order})"
-        return Parting(ours, theirs, "random-stream", reason, "make the draws in one order, or seed each separately")
-    seeds = [flow.trace.notes.settings.get("seed", "") for flow in both.flows]
-    if seeds[0] != seeds[1] and all(seed.isdigit() and int(seed) < _UNSET_SEEDS for seed in seeds):
-        why = f"the seed is {seeds[0]} in A and {seeds[1]} in B"
-    elif last < 0:
-        why = "no earlier draw agrees: the seeds differ, or none was set"
-    else:
-        why = "the draws before it agree: its generator was seeded differently, or its state was set or not restored"
-    return Parting(ours, theirs, "random-state", f"another random state: {drew}, and {why}", "seed both runs alike")
-
-
-def _has_generator(flow: Flow, node: int) -> bool:
+def has_generator(flow: Flow, node: int) -> bool:
     return flow.arguments(node).get("generator") is not None
 
 
-def _is_telling(flow: Flow, node: int) -> bool:
-    """Whether it could hardly have agreed by chance."""
-    tensor = flow.first_result[node]
-    return bool(
-        flow.size[tensor] >= 16
-        or (flow.site(node).name != "bernoulli" and (flow.floating[tensor] or abs(flow.norm[tensor]) > 1 << 16))
-    )
+def explain_draw(both: Comparison, ours: int, theirs: int) -> Parting:
+    """The same random op, given the same arguments, drew other numbers."""
+    last = _last_in_step(both, ours)
+    drew = f"{op_of(both.a, ours)} draws other numbers"
+    seeds = [flow.trace.notes.settings.get("seed") for flow in both.flows]
+    since = [side.compared[start:end] for side, start, end in _stretches(both, ours, theirs, last)]
+    if not all(stretch.all() for stretch in since):
+        why = "as the run that starts later did not restore its generator, or drew more in steps that it did not record"
+    elif last < 0 and all(seeds) and seeds[0] != seeds[1]:
+        why = f"as the seed is {seeds[0]} in A and {seeds[1]} in B"
+    elif shift := _extra_draws(both, ours, theirs, last) or _reordered(both, ours, last):
+        return Parting(ours, theirs, "random-stream", f"the random stream has shifted: {drew}, as {shift}")
+    elif last < 0:
+        why = "and no earlier draw agrees: the seeds differ, or none was set"
+    else:
+        why = "though the draws before it agree: its generator was seeded differently, or its state was set or lost"
+    return Parting(ours, theirs, "random-state", f"another random state: {drew}, {why}")
 
 
-def _extra_draws(both: Comparison, flow: Flow, draws: Column, start: int, end: int) -> Column:
-    """Those that the other run lacks, or makes in another size."""
-    if both.alignment.offset or both.a.step[0] != both.b.step[0]:  # All the setting up of a resumed run is extra.
-        start = max(start, int(np.argmax(both.side(flow).partner >= 0)) if start else end)
-    nodes = start + np.flatnonzero(draws[start:end] & (flow.result_count[start:end] > 0))
-    other, partners = both.other(flow), both.side(flow).partner[nodes]
-    larger = flow.size[flow.first_result[nodes]] > other.size[other.first_result[partners]]
-    return nodes[(partners < 0) | larger]  # type: ignore[no-any-return]
+def _last_in_step(both: Comparison, ours: int) -> int:
+    """The last draw before this one that shows the two streams at the same point, or -1."""
+    a, stream = both.a, has_generator(both.a, ours)
+    for node in np.flatnonzero((a.by_site(is_draw) & (both.match <= Match.ALIKE))[:ours])[::-1][:_FURTHEST_LOOK]:
+        tensor = a.first_result[node]
+        # Coin flips agree by chance, and so do the norms of masks.
+        many = a.size[tensor] >= 16 and both.match[node] == Match.SAME
+        fine = a.site(node).name != "bernoulli" and (a.floating[tensor] or abs(a.norm[tensor]) > 1 << 16)
+        if (many or (fine and a.size[tensor])) and has_generator(a, node) == stream:
+            return int(node)
+    return -1
 
 
-def _reordered(both: Comparison, draws: Column, ours: int, last: int) -> str | None:
-    nodes = last + 1 + np.flatnonzero((draws & (both.partner >= 0))[last + 1 :])
-    crossing = nodes[(nodes < ours) != (both.partner[nodes] < both.partner[ours])]
-    return f"{op_of(both.a, crossing[0])} at {_callers(both.a.site(crossing[0]))} has moved" if len(crossing) else None
+def _stretches(both: Comparison, ours: int, theirs: int, last: int) -> list[tuple[Side, int, int]]:
+    return [(both.alignment.a, last + 1, ours), (both.alignment.b, both.partner[last] + 1 if last >= 0 else 0, theirs)]
+
+
+def _extra_draws(both: Comparison, ours: int, theirs: int, last: int) -> str:
+    """Those since `last` that one run lacks, or makes in a smaller size."""
+    told = []
+    for side, start, end in _stretches(both, ours, theirs, last):
+        flow = side.flow
+        nodes = start + np.flatnonzero((flow.by_site(is_draw) & (flow.result_count > 0))[start:end])
+        other, partners = both.other(flow), side.partner[nodes]
+        larger = flow.size[flow.first_result[nodes]] > other.size[other.first_result[partners]]
+        nodes = nodes[(partners < 0) | larger]
+        shared = [node for node in nodes[:_FURTHEST_LOOK] if has_generator(flow, node) == has_generator(both.a, ours)]
+        if shared:
+            told.append(_describe(flow, np.append(np.array(shared), nodes[_FURTHEST_LOOK:])))
+    return f"before it {', while '.join(told)}" if told else ""
+
+
+def _reordered(both: Comparison, ours: int, last: int) -> str:
+    a = both.a
+    nodes = last + 1 + np.flatnonzero((a.by_site(is_draw) & (both.partner >= 0))[last + 1 :])
+    for node in nodes[(nodes < ours) != (both.partner[nodes] < both.partner[ours])][:1]:
+        return f"the runs make the same draws in another order ({op_of(a, node)} at {_callers(a.site(node))} has moved)"
+    return ""
 
 
 def _describe(flow: Flow, nodes: Column) -> str:
     site = flow.site(nodes[0])
     loader = ", where a data loader draws a seed" if site.phase == "data" and site.name == "random" else ""
-    first = f"{site.name} at {_callers(site)} in step {flow.step[nodes[0]]}{loader}"
+    first = f"{site.name} in step {flow.step[nodes[0]]} at {_callers(site)}{loader}"
     return f"{flow.label} makes {plural(len(nodes), 'extra draw')} ({'first ' * (len(nodes) > 1)}{first})"
 
 

@@ -48,7 +48,7 @@ class Evidence:
     def __init__(self, a: Flow, b: Flow, tolerance: Tolerance) -> None:
         self.a, self.b = a, b
         self.tolerance = tolerance
-        self.exact = a.trace.mode.profiles and b.trace.mode.profiles
+        self.exact = all(flow.trace.mode.profiles and flow.digest.any() for flow in (a, b))  # TensorFlow's have none.
         self._sums_alike = a.trace.mode is b.trace.mode and all(
             a.trace.notes.settings.get(name) == b.trace.notes.settings.get(name)
             for name in ("threads", "cpu capability", "machine", "numpy", "torch")
@@ -103,5 +103,6 @@ class Evidence:
         return gap, scale
 
     def _statistics(self, flow: Flow, tensors: Column) -> list[Column]:
+        profiled = self.a.trace.mode.profiles and self.b.trace.mode.profiles
         root_mean_square = flow.norm[tensors] / np.sqrt(flow.size[tensors])
-        return [root_mean_square, *(column[tensors] for column in (flow.profile.values() if self.exact else ()))]
+        return [root_mean_square, *(column[tensors] for column in (flow.profile.values() if profiled else ()))]

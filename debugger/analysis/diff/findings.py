@@ -15,7 +15,33 @@ class Parting(NamedTuple):
     b: int
     kind: str  # A short, stable name for the reason. docs/diff.md lists them.
     reason: str
-    fix: str = ""
+
+
+FIXES = {
+    "data": "feed both runs the same data in the same order: seed NumPy, `random` and the loader's workers too",
+    "weights": "seed both runs alike and build the model in the same way, or load the same weights into both",
+    "tied": "tie the weights in both runs, and again after loading or replacing either",
+    "mode": "call model.eval() and model.train() at the same points in both runs",
+    "dtype": "use one dtype and one autocast setting in both runs, or look past the rounding with --rtol",
+    "random-stream": "give the extra draws a generator of their own, or put them inside torch.random.fork_rng()",
+    "random-state": "seed both runs alike; a checkpoint must hold the generators' state too",
+    "optimizer-state": "keep the optimizer, or save optimizer.state_dict() with the weights and load it",
+    "stale-gradient": "call zero_grad() before this backward pass",
+    "cut-gradient": "detach or freeze the same tensors in both runs",
+    "in-place": "use the op's out-of-place form, or clone the tensor first",
+    "uninitialised": "allocate it with zeros, or fill all of it",
+    "device": "look past the rounding with --rtol",
+    "layout": "call .contiguous() in both runs, or look past the rounding with --rtol",
+    "compiled": "record both runs with --eager",
+    "nondeterminism": "call torch.use_deterministic_algorithms(True), or look past it with --rtol",
+    "other-rank": "compare the other ranks with --rank",
+    "drift": "compare without a tolerance to see where they begin",
+    "unexplained": "record both runs with --mode full-health",
+    "weak-evidence": "record both runs with --mode full-health",
+    "no-summaries": "record both runs with --mode full-health",
+    "unrelated": "compare two runs of one program, or of a program and its port",
+    "no-common-steps": "record the same steps of both runs",
+}
 
 
 class Setting(NamedTuple):
@@ -43,13 +69,17 @@ class Difference:
     reason: str
     a: Place | None = None
     b: Place | None = None
-    fix: str = ""
     settings: list[Setting] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     by_step: list[Growth] = field(default_factory=list)
     by_module: list[Growth] = field(default_factory=list)
     ranks: tuple[int | None, int | None] = (None, None)
     comparison: Comparison | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def fix(self) -> str:
+        """Empty where the reason says it all, as for another argument."""
+        return FIXES.get(self.kind, "")
 
     def as_json(self) -> Json:
         return {

@@ -6,6 +6,7 @@ A *tensor* is a row of `trace.tensors`. One more row, the last, stands for every
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from eagerdbg.trace.columns import Column, Table, spans
 from eagerdbg.trace.model import Json, Site, Spec, Stack
 from eagerdbg.trace.trace import Trace
 
+KEEPS_VALUES = {"cast", "copy", "identity", "reshape", "window", "empty", "set"}
 _ARRIVAL_OPS = {Arrival.DERIVED: "window", Arrival.UNWRITTEN: "unwritten"}
 _SECOND_MODEL = re.compile(r"^\w+#\d+\.")
 
@@ -153,6 +155,27 @@ class Flow:
         found = np.minimum(storages.searchsorted(self.storage), len(storages) - 1)
         return (storages[found] == self.storage) & (np.arange(self.missing + 1) >= named[first][found])  # type: ignore[no-any-return]
 
+    @cached_property
+    def name_key(self) -> Column:
+        """Of the parameter, buffer or gradient in whose storage it lives, or 0."""
+        storages, rows = self.trace.named_storages
+        if not len(storages):
+            return np.zeros(self.missing + 1, np.uint64)
+        texts = self.trace.tables["marks"]["name"][rows]
+        keys = look_up(texts, lambda text: key_of(_plain(self.trace.catalog.text(text))), np.uint64)
+        found = np.minimum(storages.searchsorted(self.storage), len(storages) - 1)
+        return np.where(storages[found] == self.storage, keys[found], np.uint64(0))
+
+    @cached_property
+    def ties(self) -> dict[int, tuple[str, ...]]:
+        """By storage, the names of the parameters that share it."""
+        tensors, rows = self.marked(Role.PARAMETER)
+        marks = self.trace.tables["marks"]
+        names = defaultdict(set)
+        for tensor, row in zip(tensors.tolist(), rows.tolist(), strict=True):  # A later name is only a new name.
+            names[tensor, marks["index"][row]].add(_plain(self.trace.catalog.text(int(marks["name"][row]))))
+        return {int(self.storage[key[0]]): tuple(sorted(group)) for key, group in names.items() if len(group) > 1}
+
     def content(self, exact: bool) -> Column:
         """Equal for equal values, and 0 where the trace says nothing of the value."""
         if exact:
@@ -191,11 +214,15 @@ class Flow:
         return self.trace.catalog.spec(int(self._spec[tensor]))
 
     def name_of(self, tensor: int) -> str:
-        """That of its parameter, buffer or gradient. A model that replaces another has the same names."""
+        """That of its parameter, buffer or gradient, or the empty string."""
         if tensor == self.missing:
             return ""
-        name = self.trace.name_of(self.trace.tensor(int(self.trace.tensors["id"][tensor])))
-        return _SECOND_MODEL.sub("", name)
+        return _plain(self.trace.name_of(self.trace.tensor(int(self.trace.tensors["id"][tensor]))))
+
+
+def _plain(name: str) -> str:
+    """A model that replaces another, as after a reload, goes by the same names."""
+    return _SECOND_MODEL.sub("", name)
 
 
 def own_code(stack: Stack) -> tuple[str, ...]:

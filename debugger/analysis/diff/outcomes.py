@@ -20,6 +20,10 @@ class Outcome(NamedTuple):
     ours: list[int]
     theirs: list[int]
 
+    @classmethod
+    def of_node(cls, both: Comparison, node: int) -> "Outcome":
+        return cls(list(both.a.results(node)), list(both.b.results(both.partner[node])))
+
 
 def trains(both: Comparison) -> bool:
     return all(len(flow.marked(Role.LOSS, Role.GRADIENT)[0]) for flow in both.flows)
@@ -51,6 +55,9 @@ def _marked(both: Comparison, role: Role) -> Iterator[Outcome]:
 
 def _mark_keys(both: Comparison, flow: Flow, role: Role) -> tuple[Column, Column]:
     tensors, rows = flow.marked(role)
+    if role is Role.READ:  # A loader draws a seed and reads it even when it has no use for one.
+        wanted = ~flow.by_site(lambda site: site.phase == "data" and is_draw(site))[flow.producer[tensors]]
+        tensors, rows = tensors[wanted], rows[wanted]
     marks, catalog = flow.trace.tables["marks"], flow.trace.catalog
     steps = marks["step"][rows].astype(np.int64) + (both.alignment.offset if flow is both.b else 0)
     if role is Role.READ and trains(both):
@@ -68,7 +75,7 @@ def _first_unequal(both: Comparison, ours: Column, theirs: Column) -> Iterator[O
 
 def _results_of_first(both: Comparison, nodes: Column) -> Iterator[Outcome]:
     for node in np.flatnonzero(nodes)[:1]:
-        yield Outcome(list(both.a.results(node)), list(both.b.results(both.partner[node])))
+        yield Outcome.of_node(both, int(node))
 
 
 def _first_update(both: Comparison) -> Iterator[Outcome]:
@@ -97,7 +104,8 @@ def _last_values(both: Comparison, flow: Flow) -> dict[str, int]:
 def _comparable(both: Comparison) -> Column:
     """By node of A. Beside a training loop, different lines that read or leave a number are different logging."""
     comparable = both.alignment.a.same_code if trains(both) else both.partner >= 0
-    return comparable & both.a.in_phase("forward", "backward")  # type: ignore[no-any-return]
+    updates = both.a.in_phase("optimizer").any()  # Then gradients are no end in themselves.
+    return comparable & both.a.in_phase(*(["forward"] if updates else ["forward", "backward"]))  # type: ignore[no-any-return]
 
 
 def _first_read(both: Comparison) -> Iterator[Outcome]:

@@ -1,9 +1,12 @@
 """Short descriptions of nodes and tensors."""
 
+import math
 from collections.abc import Iterable
 
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.explain.wording import line_of, op_phrase
+from eagerdbg.log.layout import Owner
+from eagerdbg.trace.model import Site
 
 _LISTED = 5
 
@@ -39,11 +42,15 @@ def tensor_phrase(flow: Flow, tensor: int) -> str:
 
 
 def summary_of(flow: Flow, tensor: int) -> str:
-    norm, mean = flow.norm[tensor], flow.profile["mean"][tensor]
     if flow.size[tensor] == 1:
-        return f"{norm:.9g}"
-    return (
-        f"{flow.spec(tensor)}"
-        + (f", norm {norm:.6g}" if norm == norm else "")
-        + (f", mean {mean:.4g}" if mean == mean else "")
-    )
+        return f"{flow.norm[tensor]:.9g}"
+    statistics = {"norm": flow.norm[tensor], "mean": flow.profile["mean"][tensor]}
+    known = ", ".join(f"{name} {value:.6g}" for name, value in statistics.items() if not math.isnan(value))
+    return f"{flow.spec(tensor)} ({known})" if known else str(flow.spec(tensor))
+
+
+def optimizer_code(site: Site) -> str:
+    """The optimizer's own line, which names the hyper-parameter, where the user's only says `step()`."""
+    frames = site.own_stack.frames
+    hidden = site.phase == "optimizer" and frames and frames[-1].owner is not Owner.USER
+    return f" (`{frames[-1].code}`)" if hidden and frames[-1].code.endswith(")") else ""

@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from eagerdbg.analysis.diff.causes import explain_alike, explain_from_further_back, explain_pair
+from eagerdbg.analysis.diff.causes import explain_node, explain_pair
 from eagerdbg.analysis.diff.comparison import Comparison
-from eagerdbg.analysis.diff.detours import Detour, explain_detours
-from eagerdbg.analysis.diff.draws import is_draw
+from eagerdbg.analysis.diff.detours import Detour
+from eagerdbg.analysis.diff.draws import has_generator, is_draw
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.mistakes import explain_detours
 from eagerdbg.analysis.diff.outcomes import Outcome, first_in_training, first_read_out
 from eagerdbg.analysis.diff.phrases import line_at, op_at, tensor_phrase
-from eagerdbg.log.layout import NONFINITE, VIEW, Role
-from eagerdbg.trace.columns import Column, spans
+from eagerdbg.log.layout import NONFINITE, VIEW, WRITTEN, Role
+from eagerdbg.trace.columns import Column
 
-_JUMPS_TRIED = 300
-_MASK_VALUE = 1e4  # Anything this large is taken for a mask's stand-in for infinity.
+_JUMPS_TRIED = 20
+_MASK_VALUE = -1e4  # Anything below is taken for a mask's stand-in for -inf.
 _STEERED_BY_PYTHON = ("argument", "data", "op", "operand", "shape")
 
 
@@ -22,139 +23,138 @@ def find_parting(both: Comparison) -> tuple[Parting | None, Parting | None]:
     """Where the runs part, and an earlier difference that only changes what they log."""
     if both.tolerance and (jump := _first_jump(both)):
         return jump, None
-    training, logging = (
-        outcome and _origin(both, outcome) for outcome in (first_in_training(both), first_read_out(both))
-    )
-    if not training or not logging:
-        return training or logging or None, None
-    if logging.a >= training.a:
-        return training, None
-    in_model = both.a.site(logging.a).stack.module or both.b.site(logging.b).stack.module
-    return (logging, None) if in_model or _steers(both, logging, training) else (training, logging)
+    outcomes = first_in_training(both), first_read_out(both)
+    training, logging = (_origin(both, outcome) if outcome else None for outcome in outcomes)
+    if training is None or logging is None or logging.a >= training.a:
+        return training or logging, None
+    return (logging, None) if _in_the_model(both, logging) or _steers(both, logging, training) else (training, logging)
+
+
+def _in_the_model(both: Comparison, parting: Parting) -> bool:
+    """A model that behaves differently matters even in an evaluation. One that is only fed differently there does not."""
+    modules = both.a.site(parting.a).stack.module, both.b.site(parting.b).stack.module
+    return parting.kind == "mode" or (all(modules) and parting.kind not in ("data", "operand", "shape"))
 
 
 def _origin(both: Comparison, outcome: Outcome) -> Parting:
     a, b = both.flows
-    cones = {
-        flow: both.ancestors(flow, tensors, ~both.settled[flow])
-        for flow, tensors in zip(both.flows, outcome, strict=True)
-    }
-    for flow, cone in cones.items():
-        if parting := _uninitialised(both, flow, cone):
-            return parting
-    partners = both.alignment.b.partner[cones[b]]
-    suspects = np.union1d(cones[a], partners[partners >= 0])
-    suspects = suspects[both.differs[suspects]]
+    ours, theirs = (
+        both.ancestors(a, outcome.ours, ~both.settled[a]),
+        both.ancestors(b, outcome.theirs, ~both.settled[b]),
+    )
     # A pair that leads to the outcome in only one run is a likeness, and no counterpart.
-    in_both = suspects[np.isin(suspects, cones[a]) & np.isin(both.partner[suspects], cones[b])]
-    if len(in_both):
-        node = int(in_both[0])
-        parting = explain_pair(both, node) or explain_from_further_back(both, node) or explain_alike(both, node)
-    else:
-        parting = _from_tensors(both, outcome)
+    suspects = ours[both.differs[ours] & ~both.lookalikes[a][ours] & np.isin(both.partner[ours], theirs)]
+    if parting := _uninitialised(both, a, ours, suspects) or _uninitialised(both, b, theirs, both.partner[suspects]):
+        return parting
+    parting = explain_node(both, int(suspects[0])) if len(suspects) else _from_tensors(both, outcome)
+    if parting.kind == "operand" and len(suspects):
+        parting = _other_order(both, suspects) or parting
     return _as_initial_weights(both, _through_python(both, parting))
+
+
+def _other_order(both: Comparison, suspects: Column) -> Parting | None:
+    """Each run's first op to differ is one that the other runs later."""
+    a, b = both.flows
+    ours, theirs = int(suspects[0]), int(both.partner[suspects].min())
+    if both.partner[ours] == theirs:
+        return None
+    reason = f"another order: A runs {op_at(a, ours)} first, and B runs {op_at(b, theirs)} before it"
+    return Parting(ours, theirs, "order", reason)
 
 
 def _from_tensors(both: Comparison, outcome: Outcome) -> Parting:
     a, b = both.flows
     ends = [max(int(flow.producer[tensors[0]]), 0) for flow, tensors in zip(both.flows, outcome, strict=True)]
     detours = [Detour.behind(both, *each) for each in zip(both.flows, outcome, ends, strict=True)]
-    if detours[0].nodes or detours[1].nodes:
-        return explain_detours(*detours)
+    if parting := explain_detours(*detours):
+        return parting
     told = f"{tensor_phrase(a, outcome.ours[0])} in A and {tensor_phrase(b, outcome.theirs[0])} in B"
     return Parting(ends[0], ends[1], "operand", f"another operand: the runs go on with {told}")
 
 
 def _first_jump(both: Comparison) -> Parting | None:
-    """The first result beyond the tolerance that has a cause of its own, rather than amplifying its operands' noise."""
+    """The first activation beyond the tolerance that has a cause of its own, and does not just amplify noise."""
     a, b = both.flows
-    masks = [
-        flow.any_result((flow.flags & NONFINITE > 0) | (flow.profile["min"] < -_MASK_VALUE)) for flow in both.flows
-    ]
+    masks = [flow.any_result((flow.flags & NONFINITE > 0) | (flow.profile["min"] < _MASK_VALUE)) for flow in (a, b)]
     computes = a.any_result(a.floating & (a.flags & VIEW == 0) & a.used) & ~masks[0] & ~masks[1][both.partner]
-    nodes = np.flatnonzero(both.differs & both.alignment.a.same_code & computes & a.in_phase("forward"))
-    nodes = nodes[a.by_site(lambda site: bool(site.stack.module))[nodes]]
+    in_model = a.by_site(lambda site: site.phase == "forward" and bool(site.stack.module))
+    nodes = np.flatnonzero(both.differs & both.alignment.a.same_code & computes & in_model)
     for node in nodes[np.sort(np.unique(a.site_number[nodes], return_index=True)[1])][:_JUMPS_TRIED].tolist():
-        parting = _origin(both, Outcome(list(a.results(node)), list(b.results(both.partner[node]))))
+        parting = _origin(both, Outcome.of_node(both, node))
         if parting.kind not in ("drift", "dtype"):
             return parting
     return None
 
 
-def _uninitialised(both: Comparison, flow: Flow, cone: Column) -> Parting | None:
-    """Only if no other difference comes before the memory is read."""
-    partner = both.side(flow).partner
-    differs = both.differs if flow is both.a else np.append(both.differs, False)[partner]
-    for node in cone[flow.by_site(lambda site: site.name in ("unwritten", "window"))[cone]][:_JUMPS_TRIED].tolist():
-        blanks = [tensor for tensor in flow.operands(node) if flow.blank[tensor]]
-        if differs[cone[cone < node]].any():
-            break
-        if blanks and (flow.site(node).name == "unwritten" or (differs[node] and _parents_agree(both, flow, node))):
+def _uninitialised(both: Comparison, flow: Flow, cone: Column, suspects: Column) -> Parting | None:
+    """Memory that was never written is read before anything else differs."""
+    cone = cone[cone <= suspects.min(initial=len(flow))]
+    for node in cone[flow.by_site(lambda site: site.name in ("unwritten", "window"))[cone]].tolist():
+        parents = flow.operands(node)
+        blanks = [tensor for tensor in parents if flow.blank[tensor]]
+        unexplained = node in suspects[:1] and both.settled[flow][parents].all()
+        if blanks and (flow.site(node).name == "unwritten" or unexplained):
             source = int(flow.producer[blanks[0]])
-            reason = f"uninitialised memory: {flow.label} reads, at {line_at(flow, node)}, memory from {op_at(flow, source)} that was never written"
-            nodes = source, both.counterpart(flow, source)
-            return Parting(
-                *(nodes if flow is both.a else nodes[::-1]),
-                "uninitialised",
-                reason,
-                "allocate it with zeros, or fill all of it",
+            reason = (
+                f"uninitialised memory: at {line_at(flow, node)} {flow.label} reads memory "
+                f"from {op_at(flow, source)} that was never written"
             )
+            return Parting(*both.in_order(flow, source, both.counterpart(flow, source)), "uninitialised", reason)
     return None
-
-
-def _parents_agree(both: Comparison, flow: Flow, node: int) -> bool:
-    return bool(both.settled[flow][flow.operands(node)].all())
 
 
 def _through_python(both: Comparison, parting: Parting) -> Parting:
     """A random number that left as a Python value comes back as an index, a seed or a branch, with no edge to show it."""
     a = both.a
-    site = a.site(parting.a)
-    reseeded = parting.kind.startswith("random") and a.arguments(parting.a).get("generator") is not None
-    if site.phase in ("backward", "optimizer") or not (reseeded or parting.kind in _STEERED_BY_PYTHON):
+    sites = a.site(parting.a), both.b.site(parting.b)
+    reseeded = parting.kind.startswith("random") and has_generator(a, parting.a)
+    if sites[0].phase in ("backward", "optimizer") or not (reseeded or parting.kind in _STEERED_BY_PYTHON):
         return parting
-    reads = np.repeat(a.by_site(lambda site: site.name == "read"), a.operand_count)
-    leaves = ~a.used
-    leaves[a.operand_list[spans(a.first_operand, a.operand_count)[reads]]] = True
-    leaves[a.marked(Role.READ)[0]] = True
-    near = a.by_site(lambda other: is_draw(other) and other.stack.module == site.stack.module)
-    near &= a.by_site(lambda other: not any(frame.function == "reset_parameters" for frame in other.stack.frames))
+    leaves = ~a.used & (a.flags & WRITTEN == 0)  # Weights that were drawn and then replaced have not left.
+    leaves[_read_tensors(a)[1]] = leaves[a.marked(Role.READ)[0]] = True
+    modules = {site.stack.module for site in sites}
+    near = a.by_site(lambda site: is_draw(site) and site.stack.module in modules)
+    if not reseeded and "enter" not in (sites[0].name, sites[1].name):  # A loader's seed is for a sampler or a worker.
+        near &= ~a.by_site(lambda site: site.phase == "data" and site.name == "random")
+    if not reseeded and parting.kind != "data":  # Only an order of the data is drawn ahead of its step.
+        near &= a.step == a.step[parting.a]
     draws = np.flatnonzero((both.differs & near & a.any_result(leaves))[: parting.a])
     if not len(draws):
         return parting
-    draws = draws[a.step[draws] == a.step[draws[-1]]]
-    same_line = draws[[a.site(node).stack.user_frame == a.site(draws[-1]).stack.user_frame for node in draws]]
-    return explain_pair(both, int(same_line[0])) or parting
+    line = a.site(draws[-1]).stack.user_frame
+    first = next(node for node in draws[a.step[draws] == a.step[draws[-1]]] if a.site(node).stack.user_frame == line)
+    return explain_pair(both, int(first)) or parting
+
+
+def _read_tensors(flow: Flow) -> tuple[Column, Column]:
+    nodes = np.flatnonzero(flow.by_site(lambda site: site.name == "read") & (flow.operand_count > 0))
+    return nodes, flow.operand_list[flow.first_operand[nodes]]
 
 
 def _steers(both: Comparison, logging: Parting, training: Parting) -> bool:
     """Whether a number that was read out came back as the argument that differs."""
     a = both.a
-    reads = np.flatnonzero(a.by_site(lambda site: site.name == "read") & (a.operand_count > 0))
-    reads = reads[(reads > logging.a) & (reads < training.a)]
-    tensors = a.operand_list[a.first_operand[reads]]
-    values = np.abs(a.norm[tensors[~both.settled[a][tensors]]])
+    nodes, tensors = _read_tensors(a)
+    values = np.abs(a.norm[tensors[(nodes > logging.a) & (nodes < training.a) & ~both.settled[a][tensors]]])
     arguments = [abs(value) for value in a.arguments(training.a).values() if isinstance(value, float) and value]
-    return training.kind == "argument" and any(
-        np.isclose(values, value, rtol=1e-4, atol=0).any()
-        for argument in arguments
-        for value in (argument, 1 / argument)
-    )
+    echoes = [*arguments, *(1 / value for value in arguments)]
+    return training.kind == "argument" and any(np.isclose(values, echo, rtol=1e-4, atol=0).any() for echo in echoes)
 
 
 def _as_initial_weights(both: Comparison, parting: Parting) -> Parting:
-    """Say so if the difference is in a parameter before its first use."""
-    a = both.a
-    if parting.kind in ("weights", "uninitialised") or a.site(parting.a).phase in ("backward", "optimizer"):
+    """Say so if the difference goes into a parameter before any training."""
+    if parting.kind == "weights":
         return parting
-    for flow, node in zip(both.flows, parting[:2], strict=True):
+    for flow, node in ((both.a, parting.a), (both.b, parting.b)):
+        if flow.in_phase("backward", "optimizer")[: node + 1].any():
+            continue
         tensors, rows = flow.marked(Role.PARAMETER)
-        unborn = flow.trace.tables["marks"]["index"][rows] >= flow.index[node]
-        tensors = tensors[unborn & ~both.settled[flow][tensors]]
-        lineage = both.ancestors(flow, tensors.tolist(), ~both.settled[flow])
-        if node in lineage:
+        tensors = tensors[
+            (flow.trace.tables["marks"]["index"][rows] >= flow.index[node]) & ~both.settled[flow][tensors]
+        ]
+        if node in both.ancestors(flow, tensors.tolist(), ~both.settled[flow]):
             own = tensors[flow.storage[tensors] == flow.storage[flow.first_result[node]]]
             name = flow.name_of(int([*own, *tensors][0]))
-            detail = parting.reason.removeprefix("other data: ")
-            return parting._replace(kind="weights", reason=f"other initial weights ({name}): {detail}")
+            reason = f"other initial weights ({name}): {parting.reason.removeprefix('other data: ')}"
+            return parting._replace(kind="weights", reason=reason)
     return parting

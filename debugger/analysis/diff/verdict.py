@@ -14,10 +14,10 @@ from eagerdbg.analysis.diff.growth import growth_by_module, growth_by_step
 from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.analysis.diff.search import find_parting
 from eagerdbg.analysis.explain.wording import plural
+from eagerdbg.log.layout import VIEW
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.trace import Trace
 
-_FULL_HEALTH = "record both runs with --mode full-health"
 _KINSHIP = 0.4  # The share of the smaller program's call sites that must have a counterpart.
 _ROUNDING = 1e-5
 
@@ -48,19 +48,17 @@ def _obstacle(both: Comparison) -> Difference | None:
     for flow in both.flows:
         if not len(flow.trace):
             return Difference("unknown", "empty", f"{flow.label} holds no executions")
-        if np.isnan(flow.norm).all() and not flow.digest.any():
+        if np.isnan(flow.norm).all() and not flow.digest.any() and np.isnan(flow.profile["mean"]).all():
             reason = (
                 f"{flow.label} has no summaries of its tensors' values to compare (its mode is {flow.trace.mode.value})"
             )
-            return Difference("unknown", "no-summaries", reason, fix=_FULL_HEALTH)
+            return Difference("unknown", "no-summaries", reason)
     if not len(both.alignment.steps):
         held = [f"{flow.label} holds {_steps(flow.step)}" for flow in both.flows]
         return Difference("unknown", "no-common-steps", f"the traces have no step in common: {' and '.join(held)}")
     if (share := _kinship(both)) < _KINSHIP:
         reason = f"the traces are of unrelated programs: only {share:.0%} of their calls have a counterpart"
-        return Difference(
-            "unknown", "unrelated", reason, fix="compare two runs of one program, or of a program and its port"
-        )
+        return Difference("unknown", "unrelated", reason)
     return None
 
 
@@ -92,7 +90,7 @@ def _judge(both: Comparison, settings: list[Setting]) -> Difference:
     step = min(a.step, b.step + both.alignment.offset)
     reason = _with_settings(parting, settings) + _if_rounding(both, parting)
     return Difference(
-        "different", parting.kind, reason, a, b, parting.fix,
+        "different", parting.kind, reason, a, b,
         notes=notes, by_step=growth_by_step(both, step), by_module=growth_by_module(both, parting.a),
     )  # fmt: skip
 
@@ -112,16 +110,17 @@ def _with_settings(parting: Parting, settings: list[Setting]) -> str:
 def _if_rounding(both: Comparison, parting: Parting) -> str:
     if parting.kind not in ("op", "nondeterminism", "layout", "device"):
         return ""
-    differing = parting.a + np.flatnonzero((both.differs & (both.error > 0))[parting.a :])[:3]
-    error = both.error[differing].max(initial=0)
-    return f"; the difference that follows, {error:.1g}, is the size of rounding" if 0 < error < _ROUNDING else ""
+    computed = both.differs & both.a.any_result(both.a.flags & VIEW == 0) & ~np.isnan(both.error)
+    following = both.error[parting.a :][computed[parting.a :]]
+    error = following[0] if len(following) else 1
+    return "; the summaries of the results agree up to rounding, which --rtol looks past" if error < _ROUNDING else ""
 
 
 def _other_length(both: Comparison) -> Difference | None:
     """One run went on training after the other had ended."""
     a, b = both.flows
     ends = {flow: _last_update(both, flow) for flow in both.flows}
-    if ends[a] == ends[b] or any(flow.trace.notes.gaps for flow in both.flows):
+    if ends[a] == ends[b] or any(flow.trace.has_gaps for flow in both.flows):
         return None
     short, long = sorted(both.flows, key=ends.__getitem__)
     agreed = f"{_agreement(both).reason}"
@@ -135,9 +134,9 @@ def _other_length(both: Comparison) -> Difference | None:
 
 
 def _last_update(both: Comparison, flow: Flow) -> int:
-    """The last step with a backward pass or an update, as A counts."""
+    """The last step with an update, as A counts."""
     steps = both.side(flow).step
-    training = flow.in_phase("backward", "optimizer")
+    training = flow.in_phase("optimizer")
     return int(steps[training].max() if training.any() else steps.max())
 
 
@@ -151,11 +150,11 @@ def _agreement(both: Comparison) -> Difference:
             f"no difference{within} shows in the norms of the {where}, nor in the digests of inputs and initial weights; "
             "but norms cannot show a sign flip, a transpose or a change in the last bits"
         )
-        return Difference("unknown", "weak-evidence", reason, fix=_FULL_HEALTH)
-    if unseen := int(np.count_nonzero(both.match == Match.UNSEEN)):
-        if np.any((both.match == Match.UNSEEN) & ~both.a.any_result(both.a.used) & both.a.any_result(both.a.floating)):
-            reason = f"no difference shows in the {where}, but {unseen:,} of them have results that could not be read"
-            return Difference("unknown", "weak-evidence", reason)
+        return Difference("unknown", "weak-evidence", reason)
+    unread = (both.match == Match.UNSEEN) & both.a.any_result(both.a.floating & ~both.a.blank)
+    if unseen := int(np.count_nonzero(unread & ~both.a.any_result(both.a.used))):
+        reason = f"no difference shows in the {where}, but {unseen:,} of them have results that could not be read"
+        return Difference("unknown", "unreadable", reason)
     how = f"within {both.tolerance}, by norm, range and mean" if both.tolerance else "bit for bit"
     if passing := int(both.differs.sum()):
         reason = f"the runs agree {how} in their results; {passing:,} of the {where} differ on the way, to no effect"

@@ -1,0 +1,68 @@
+"""Two paired nodes were given other arguments."""
+
+from typing import Any
+
+from eagerdbg.analysis.diff.comparison import Comparison
+from eagerdbg.analysis.diff.findings import Parting
+from eagerdbg.analysis.diff.phrases import op_of, optimizer_code
+
+_PLACEMENT = {"device", "layout", "pin_memory", "non_blocking", "memory_format", "generator"}
+_MODE_FLAGS = {"training", "train", "is_training"}
+_PICKS = {"slice", "gather", "split"}
+_MOST_TOLD = 4
+_LONGEST_VALUE = 80
+
+
+def other_mode(both: Comparison, ours: int, theirs: int) -> Parting | None:
+    changed = _changed(both, ours, theirs)
+    for flag in _MODE_FLAGS & changed.keys():
+        training, evaluating = ("A", "B") if changed[flag][0] == "True" else ("B", "A")
+        modes = f"in training mode in {training} and in eval mode in {evaluating}"
+        return Parting(ours, theirs, "mode", f"train/eval mode: {op_of(both.a, ours)} runs {modes}")
+    return None
+
+
+def other_arguments(both: Comparison, ours: int, theirs: int) -> Parting | None:
+    changed, site = _changed(both, ours, theirs), both.a.site(ours)
+    if not changed or (site.name in ("reshape", "broadcast", "empty") and not both.differs[ours]):
+        return None
+    changes = [f"{name} is {_brief(first)} in A and {_brief(second)} in B" for name, (first, second) in changed.items()]
+    told = f"in {op_of(both.a, ours)}, {'; '.join(changes[:_MOST_TOLD])}"
+    if changed.keys() == {"dtype"}:
+        return Parting(ours, theirs, "dtype", f"another dtype: {told}")
+    if site.phase == "data" or (site.name in _PICKS and site.phase == "forward" and not site.stack.module):
+        return Parting(ours, theirs, "data", f"other data: the runs take other elements, or another order; {told}")
+    if site.phase == "optimizer":
+        reason = f"another argument in the optimizer (a hyper-parameter, its schedule or the step count): {told}"
+        return Parting(ours, theirs, "argument", reason + optimizer_code(site))
+    return Parting(ours, theirs, "argument", f"another argument: {told}")
+
+
+def _changed(both: Comparison, ours: int, theirs: int) -> dict[str, tuple[str, str]]:
+    first, second = both.a.arguments(ours), both.b.arguments(theirs)
+    ignored = _PLACEMENT | ({"dtype"} if both.tolerance else set())
+    if both.a.site(ours).op_type.replace("_.", ".") != both.b.site(theirs).op_type.replace("_.", "."):
+        ignored |= first.keys() ^ second.keys()  # Two forms of one op have their own parameters.
+    changed = {}
+    for name in {**first, **second}:
+        if name not in ignored and first.get(name) != second.get(name):
+            for digits in (7, 17):
+                shown = [_show(each[name], digits) if name in each else "the default" for each in (first, second)]
+                if shown[0] != shown[1]:
+                    changed[name] = shown[0], shown[1]
+                    break
+    return changed
+
+
+def _show(value: Any, digits: int) -> str:
+    if isinstance(value, dict):
+        return "a tensor"
+    if isinstance(value, list):
+        if len(value) > 2 and all(isinstance(item, dict) for item in value):
+            return f"{len(value)} tensors"
+        return f"[{', '.join(_show(item, digits) for item in value)}]"
+    return f"{value:.{digits}g}" if isinstance(value, float) else repr(value)
+
+
+def _brief(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."

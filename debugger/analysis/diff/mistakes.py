@@ -1,0 +1,192 @@
+"""The runs reach a value by different ops: the usual mistakes that look like that.
+
+Each rule is tried both ways round. It asks whether `one` run makes the mistake and the `other` does not.
+"""
+
+import numpy as np
+
+from eagerdbg.analysis.diff.comparison import Comparison
+from eagerdbg.analysis.diff.detours import Detour
+from eagerdbg.analysis.diff.draws import is_draw
+from eagerdbg.analysis.diff.findings import Parting
+from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.phrases import line_at, op_at, optimizer_code
+from eagerdbg.analysis.explain.wording import line_of
+from eagerdbg.log.layout import WRITTEN, Owner
+from eagerdbg.trace.columns import Column
+from eagerdbg.trace.model import Site
+
+_FRESH_STATE = {"zeros", "zeros_like", "fill", "copy"}
+_ZEROING = {"zero", "fill"}
+
+
+def explain_detours(a: Detour, b: Detour) -> Parting | None:
+    """None if they only hand values on."""
+    for rule in (_other_data, _lost_state, _stale_gradient, _cut_gradient, _dropout, _extra_write, _other_dtype):
+        if parting := rule(a, b) or rule(b, a):
+            return parting
+    busy = [detour for detour in (a, b) if detour.working]
+    if not busy:
+        return None
+    told = [f"{one.flow.label} runs {one.told()}{optimizer_code(one.flow.site(one.start))}" for one in busy]
+    idle = "" if len(busy) == 2 else f", and {a.both.other(busy[0].flow).label} does not"
+    return Parting(a.start, b.start, "op", f"another op: {' where '.join(told)}{idle}")
+
+
+def _other_data(one: Detour, other: Detour) -> Parting | None:
+    sites = [one.sites[node] for node in one.working]
+    if not sites or any(site.name != "enter" or site.phase == "optimizer" for site in sites):
+        return None
+    flow, node = one.flow, one.working[0]
+    reason = f"other data: {flow.label} brings in a tensor at {line_at(flow, node)} that {other.flow.label} lacks"
+    return one.parting(node, other.start, "data", reason)
+
+
+def _lost_state(one: Detour, other: Detour) -> Parting | None:
+    """An optimizer sets up its state in a step in which the other's has it already."""
+    flow, both = one.flow, one.both
+    updates = [node for node in [*one.nodes, one.end] if flow.site(node).phase == "optimizer"]
+    if not updates:
+        return None
+    step = both.side(flow).step[updates[-1]]
+    fresh = _state_made(both, flow, step)
+    if not len(fresh) or len(_state_made(both, other.flow, step)) or not _carries_state(both, other.flow, step):
+        return None
+    reason = (
+        f"missing optimizer state: in step {flow.step[fresh[0]]} the optimizer of {flow.label} starts its state afresh, "
+        f"while that of {other.flow.label} carries on with what earlier steps left (momentum, running averages)"
+    )
+    return one.parting(int(fresh[0]), other.start, "optimizer-state", reason)
+
+
+def _state_made(both: Comparison, flow: Flow, step: int) -> Column:
+    made = flow.by_site(lambda site: site.phase == "optimizer" and site.name in _FRESH_STATE)
+    return np.flatnonzero(made & both.single(flow) & (both.side(flow).step == step))
+
+
+def _carries_state(both: Comparison, flow: Flow, step: int) -> bool:
+    """Whether the optimizer, in this step, writes in place to something older than the step that is no parameter."""
+    steps = both.side(flow).step
+    updates = np.flatnonzero(flow.in_phase("optimizer") & (steps == step) & (flow.operand_count > 0))
+    sources, results = flow.producer[flow.operand_list[flow.first_operand[updates]]], flow.first_result[updates]
+    older = (steps[sources] < step) | ~flow.in_phase("optimizer", "backward")[sources]
+    return bool((older & (flow.flags[results] & WRITTEN > 0) & ~flow.is_state[results]).any())
+
+
+def _stale_gradient(one: Detour, other: Detour) -> Parting | None:
+    """The other run either has no gradient to add to, or has zeroed it."""
+    flow = one.flow
+    if any(other.sites[node].name not in _ZEROING and not _accumulates(other.sites[node]) for node in other.working):
+        return None
+    adding = [node for node in [*one.nodes, *[one.end] * bool(other.working)] if _accumulates(flow.site(node))]
+    if not adding or not flow.operand_count[adding[0]]:
+        return None
+    old = flow.operands(adding[0])[0]
+    source = flow.producer[old]
+    if flow.site(source).name in _ZEROING:
+        return None
+    earlier_pass = f"an earlier backward pass ({line_of(flow.site(source).own_stack)})"
+    left = f"step {flow.step[source]}" if flow.step[source] < flow.step[adding[0]] else earlier_pass
+    reason = (
+        f"gradients were not zeroed: {flow.label} adds to the {flow.name_of(old) or 'gradient'} left by {left}, "
+        f"and {other.flow.label} does not"
+    )
+    return one.parting(adding[0], other.start, "stale-gradient", reason)
+
+
+def _accumulates(site: Site) -> bool:
+    return "AccumulateGrad" in site.derivative and site.name == "add"
+
+
+def _cut_gradient(one: Detour, other: Detour) -> Parting | None:
+    """One run differentiates an op that both ran, and the other does not."""
+    flow, both, theirs = one.flow, one.both, other.flow
+    backward = np.array([node for node in one.working if one.sites[node].phase == "backward"], int)
+    if any(one.sites[node].phase not in ("backward", "optimizer") for node in one.working):
+        return None
+    twins = np.append(both.side(flow).partner, -1)[_forward_nodes(flow, backward)]
+    differentiated = _forward_nodes(theirs, np.flatnonzero(theirs.in_phase("backward")))
+    for at in np.flatnonzero((twins >= 0) & ~np.isin(twins, differentiated))[:1]:
+        node, twin = int(backward[at]), int(twins[at])
+        cuts = _detaches_of(both, theirs, twin)
+        how = (
+            f"which detaches at {line_at(theirs, cuts[0])}" if cuts else "where it is detached, frozen or under no_grad"
+        )
+        reason = f"{flow.label} runs {op_at(flow, node)}, and no gradient gets there in {theirs.label}, {how}"
+        return one.parting(node, [*cuts, twin][0], "cut-gradient", f"a gradient is cut: {reason}")
+    return None
+
+
+def _forward_nodes(flow: Flow, nodes: Column) -> Column:
+    index = np.where(flow.row[nodes] >= 0, flow.trace.ops["forward"][flow.row[nodes]], -1)
+    return np.where(index >= 0, flow.index.searchsorted(index, side="right") - 1, -1)
+
+
+def _detaches_of(both: Comparison, flow: Flow, node: int) -> list[int]:
+    """Of the node's result, in this run only. Autograd detaches what it saves too, but on lines that do not say so."""
+
+    def written_out(site: Site) -> bool:
+        frames = [frame for frame in site.stack.frames[-1:] if frame.owner is not Owner.FRAMEWORK]
+        said = any(word in frame.code for frame in frames for word in ("detach", ".data", "stop_gradient"))
+        return said and site.name == "identity" and site.phase == "forward"
+
+    cuts = np.flatnonzero(flow.by_site(written_out) & both.single(flow))
+    cuts = cuts[(cuts > node) & (flow.storage[flow.first_result[cuts]] == flow.storage[flow.first_result[node]])]
+    return cuts.tolist()  # type: ignore[no-any-return]
+
+
+def _dropout(one: Detour, other: Detour) -> Parting | None:
+    drops = [node for node, site in one.sites.items() if _is_dropout(site)]
+    if not drops or any(map(_is_dropout, other.sites.values())) or not _stands_alone(one, other, drops[0]):
+        return None
+    flow, node = one.flow, drops[0]
+    where = ", ".join(filter(None, [line_at(flow, node), flow.site(node).stack.module]))
+    reason = (
+        f"train/eval mode: dropout is active in {flow.label} ({where}) "
+        f"and not in {other.flow.label}, where the module is in eval mode or has no dropout"
+    )
+    return one.parting(node, other.start, "mode", reason)
+
+
+def _stands_alone(one: Detour, other: Detour, node: int) -> bool:
+    """Whether nothing else in the detour comes first, unless the other run has a fast path for eval mode."""
+    return one.sites[one.start].stack.frames == one.sites[node].stack.frames or one.start > node or bool(other.working)
+
+
+def _is_dropout(site: Site) -> bool:
+    names = [site.name, *(frame.function for frame in site.stack.frames[-1:])]
+    return is_draw(site) and any("dropout" in name or "attention" in name for name in names)
+
+
+def _extra_write(one: Detour, other: Detour) -> Parting | None:
+    """Only one run changes a parameter or a buffer."""
+    flow = one.flow
+    results = [tensor for node in one.nodes for tensor in flow.results(node)]
+    writes = [tensor for tensor in results if flow.is_state[tensor] and flow.flags[tensor] & WRITTEN]
+    if not writes or other.working or not one.working:
+        return None
+    node, name = int(flow.producer[writes[0]]), flow.name_of(writes[0])
+    site = flow.site(node)
+    if any(frame.file.endswith("batchnorm.py") for frame in site.stack.frames):
+        reason = f"train/eval mode: {flow.label} runs an extra pass in training mode, which updates {name}"
+        return one.parting(node, other.start, "mode", reason)
+    if is_draw(site):
+        reason = f"other weights: {flow.label} draws {name} afresh in step {flow.step[node]}, and no load replaces it"
+        return one.parting(node, other.start, "weights", reason)
+    reason = (
+        f"another update: {flow.label} changes {name} with {op_at(flow, node)} in step {flow.step[node]}"
+        f"{optimizer_code(site)}, and {other.flow.label} does not"
+    )
+    return one.parting(node, other.start, "update", reason)
+
+
+def _other_dtype(one: Detour, other: Detour) -> Parting | None:
+    if one.working or other.working:
+        return None
+    flow = one.flow
+    for node in (node for node in one.nodes if flow.operand_count[node]):
+        before, after = flow.spec(flow.operands(node)[0]).dtype, flow.spec(flow.first_result[node]).dtype
+        if before != after:
+            reason = f"{flow.label} casts {before} to {after} at {line_at(flow, node)}, and {other.flow.label} does not"
+            return one.parting(node, other.start, "dtype", f"another dtype: {reason}")
+    return None

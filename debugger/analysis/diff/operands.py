@@ -1,0 +1,126 @@
+"""Two paired nodes were given other tensors."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eagerdbg.analysis.diff.comparison import Comparison
+from eagerdbg.analysis.diff.detours import Detour
+from eagerdbg.analysis.diff.evidence import Match
+from eagerdbg.analysis.diff.findings import Parting
+from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
+from eagerdbg.analysis.diff.mistakes import explain_detours
+from eagerdbg.analysis.diff.phrases import op_at, op_of, summary_of, tensor_phrase
+from eagerdbg.log.layout import WRITTEN
+
+
+class Operand(NamedTuple):
+    name: str
+    ours: int
+    theirs: int
+    match: Match
+
+
+def paired_operands(both: Comparison, ours: int) -> list[Operand]:
+    """By parameter name where both nodes have it, as an optional operand shifts those after it."""
+    a, b = both.flows
+    theirs = int(both.partner[ours])
+    first, second = _named_operands(a, ours), _named_operands(b, theirs)
+    if a.site(ours).op_type != b.site(theirs).op_type:
+        second = dict(zip(first, second.values(), strict=False))
+    names = [name for name in first if name in second]
+    tensors = np.array([first[name] for name in names], int), np.array([second[name] for name in names], int)
+    matches = both.evidence.match(*tensors)
+    return [Operand(name, first[name], second[name], Match(match)) for name, match in zip(names, matches, strict=True)]
+
+
+def _named_operands(flow: Flow, node: int) -> dict[str, int]:
+    names = {number: name for key, value in flow.arguments(node).items() for name, number in _slots(key, value)}
+    return {names.get(number, f"operand {number}"): tensor for number, tensor in enumerate(flow.operands(node))}
+
+
+def _slots(name: str, value: Any) -> Iterator[tuple[str, int]]:
+    if isinstance(value, dict) and isinstance(value.get("operand"), int):
+        yield "the input" if name in ("self", "input") else f"`{name}`", value["operand"]
+    elif isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _slots(f"{name}[{position}]", item)
+
+
+def is_rerouted(both: Comparison, operand: Operand) -> bool:
+    """Whether the two tensors are anything but the same result of two paired nodes."""
+    ours, theirs = both.a.producer[operand.ours], both.b.producer[operand.theirs]
+    if ours < 0 or theirs < 0:
+        return False
+    slots = operand.ours - both.a.first_result[ours], operand.theirs - both.b.first_result[theirs]
+    return bool(both.partner[ours] != theirs or slots[0] != slots[1] or both.lookalikes[both.a][ours])
+
+
+def other_operands(both: Comparison, ours: int, theirs: int, operands: list[Operand]) -> Parting | None:
+    operands = [operand for operand in operands if is_rerouted(both, operand)]
+    if not operands:
+        return None
+    a, b = both.flows
+    detours = (
+        Detour.behind(both, a, [operand.ours for operand in operands], ours),
+        Detour.behind(both, b, [operand.theirs for operand in operands], theirs),
+    )
+    name, first, second, match = operands[0]
+    parting = (
+        _tied(both, ours, theirs, operands[0])
+        or explain_detours(*detours)
+        or _overwritten(both, a, ours, first, second)
+        or _overwritten(both, b, theirs, second, first)
+    )
+    if parting or (match is not Match.DIFFERENT and any(detour.nodes for detour in detours)):
+        return parting
+    first, second = _original(both, a, first), _original(both, b, second)
+    told = tensor_phrase(a, first), tensor_phrase(b, second)
+    if told[0] == told[1] and a.is_state[first]:
+        values = [
+            f"{summary_of(flow, tensor)}, from step {flow.step[flow.producer[tensor]]}, in {flow.label}"
+            for flow, tensor in ((a, first), (b, second))
+        ]
+        return Parting(ours, theirs, "weights", f"other weights: {told[0]} is {' and '.join(values)}")
+    if told[0] == told[1]:
+        told = f"{told[0]}, #{a.index[a.producer[first]]},", f"another of them, #{b.index[b.producer[second]]},"
+    reason = f"another operand: for {name}, {op_of(a, ours)} gets {told[0]} in A and {told[1]} in B"
+    return Parting(ours, theirs, "operand", reason)
+
+
+def _tied(both: Comparison, ours: int, theirs: int, operand: Operand) -> Parting | None:
+    for flow, tensor in ((both.a, operand.ours), (both.b, operand.theirs)):
+        names, other = flow.ties.get(int(flow.storage[tensor])), both.other(flow)
+        if names and names not in other.ties.values():
+            reason = f"tied weights: {' and '.join(names)} are one tensor in {flow.label}, and not in {other.label}"
+            return Parting(ours, theirs, "tied", reason)
+    return None
+
+
+def _original(both: Comparison, flow: Flow, tensor: int) -> int:
+    """The tensor of which this one is a copy, if it is one."""
+    content = flow.content(both.evidence.exact)
+    if flow.site(flow.producer[tensor]).name not in KEEPS_VALUES or not content[tensor] or flow.size[tensor] < 2:
+        return tensor
+    return int(np.argmax(content == content[tensor]))
+
+
+def _overwritten(both: Comparison, flow: Flow, reader: int, tensor: int, original: int) -> Parting | None:
+    """Both runs have an op, but only in this one does it write over a tensor that is needed again."""
+    other, source = both.other(flow), int(flow.producer[tensor])
+    for write in flow.operands(source) if flow.site(source).name == "window" else [tensor]:
+        writer = int(flow.producer[write])
+        twin = both.side(flow).partner[writer]
+        if twin < other.producer[original] or not flow.flags[write] & WRITTEN or flow.site(writer).phase == "optimizer":
+            continue
+        lost = [operand for operand in flow.operands(writer) if flow.storage[operand] == flow.storage[write]]
+        kept = other.content(both.evidence.exact)[other.storage == other.storage[original]]
+        spared = other.storage[other.first_result[twin]] != other.storage[original]
+        if spared and np.isin(flow.content(both.evidence.exact)[lost], kept).any():
+            reason = (
+                f"an in-place op: {flow.label} overwrites a tensor with {op_at(flow, writer)}, "
+                f"and {op_at(flow, reader)} later reads it, where {other.label} reads the original"
+            )
+            return Parting(*both.in_order(flow, writer, both.counterpart(flow, reader)), "in-place", reason)
+    return None

@@ -1,0 +1,44 @@
+"""The line and the reason, for each kind of difference."""
+
+import pytest
+from diff.pairs import DIFFERENT, SAME, record_pair
+
+from eagerdbg.analysis.diff import diff
+
+HIDDEN_FROM_NORMS = {"inference with an extra last op", "nondeterministic kernel"}
+
+
+def check(found, pair):
+    assert found.verdict == "different", found.reason
+    lines = [place.site.stack.user_frame.code for place in (found.a, found.b)]
+    assert any(part in line for part in pair.line.split("|") for line in lines), (lines, found.reason)
+    assert found.kind == pair.kind, (lines, found.reason)
+
+
+@pytest.mark.parametrize("name", DIFFERENT)
+def test_names_the_line_and_the_reason(name, tmp_path):
+    pair = DIFFERENT[name]
+    a, b = record_pair(tmp_path, pair.source)
+    found = diff(a, b)
+    check(found, pair)
+    assert all(word in found.reason for word in pair.words.split("|")), found.reason
+    check(diff(b, a), pair)
+
+
+@pytest.mark.parametrize("name", [name for name in DIFFERENT if name not in HIDDEN_FROM_NORMS])
+def test_default_traces_show_it_too(name, tmp_path):
+    found = diff(*record_pair(tmp_path, DIFFERENT[name].source, "concise-health"))
+    check(found, DIFFERENT[name])
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_harmless_changes_are_the_same(name, tmp_path):
+    a, b = record_pair(tmp_path, SAME[name])
+    for found in diff(a, b), diff(b, a):
+        assert found.verdict == "same", found.reason
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_default_traces_cannot_show_that_runs_are_the_same(name, tmp_path):
+    found = diff(*record_pair(tmp_path, SAME[name], "concise-health"))
+    assert (found.verdict, found.kind) == ("unknown", "weak-evidence"), found.reason
