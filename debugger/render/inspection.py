@@ -25,7 +25,7 @@ def render_inspection(facts: Json, all_frames: bool = False) -> RenderableType:
         "graph": [plain(facts["graph_id"])] if facts["graph_id"] else [],
         "arguments": [plain(", ".join(settings))] if settings else [],
         "operands": [line for tensor in facts["operands"] for line in (tensor_line(tensor), _origin(tensor))],
-        "results": [line for tensor in facts["results"] for line in (tensor_line(tensor), _consumers(tensor))],
+        "results": [line for tensor in facts["results"] for line in (tensor_line(tensor), *_consumers(tensor))],
         "stack": [_stack_line(frame) for frame in fold_frames(facts["stack"], all_frames)],
         "source": [_source_line(line, facts["line"]) for line in facts["source"]],
     }
@@ -43,7 +43,8 @@ def _holds_tensor(argument: object) -> bool:
 
 
 def _execution(site: Json) -> str:
-    return f"#{site['index']} {site['op_type']} ({file_line(site['file'], site['line'])})"
+    frame = site["model_frame"] or site  # The user's line is the same for every op of a library's model.
+    return f"#{site['index']} {site['op_type']} ({file_line(frame['file'], frame['line'])})"
 
 
 def tensor_line(tensor: Json) -> Text:
@@ -69,10 +70,10 @@ def _origin(tensor: Json) -> Text:
     return plain(f"  {text}", "dim")
 
 
-def _consumers(tensor: Json) -> Text:
+def _consumers(tensor: Json) -> list[Text]:
     listed = [_execution(site) for site in tensor["consumers"][:_LISTED_CONSUMERS]]
     more = tensor["consumer_count"] - len(listed)
-    return plain(f"  used by {', '.join(listed) or 'no op'}" + (f" and {more:,} more" if more else ""), "dim")
+    return [plain(f"  used by {each}", "dim") for each in listed + [f"{more:,} more"] * bool(more) or ["no op"]]
 
 
 def fold_frames(frames: list[Json], all_frames: bool = False) -> Iterator[Json | int]:

@@ -41,7 +41,9 @@ class Survey:
         self.strangers: dict[Key, Stranger] = {}
         self.constants: dict[int, list[float]] = {}  # By index: what an op must have been given to write.
         self.marks: defaultdict[int, list[tuple[Key, Role]]] = defaultdict(list)  # By index.
+        self.rejected: set[Key] = set()  # Gradients that a loss scaler found bad, and what was made of them.
         self._highest = -1
+        self._last_rejection = -1
         self._made: set[Key] = set()
         self._kinds: dict[Key, int] = {}  # Of the non-finite tensors.
         self._unused: dict[Key, tuple[int, bool, int]] = {}  # Those that no op took in: index, visible, size.
@@ -64,16 +66,29 @@ class Survey:
             self._finite_since_loss.add((op.op_type, op.frames))
         for key in given:
             self._take_in(op, name, key)
+        if name == "unscale" and given:
+            self._reject_gradients(given)
+        rejected = bool(made) and any(key in self.rejected for key in op.inputs)
         for key, summary in made.items():
             self._kinds[key] = summary.flags & NONFINITE
-            # A loss scaler looks at what it has unscaled, and skips the update.
-            self._unused[key] = self.count, op.visible and name != "unscale", summary.size
+            self._unused[key] = self.count, op.visible and not rejected, summary.size
+        if rejected:
+            self.rejected.update(made)
         self.count += 1
 
     def finish(self) -> None:
         for key, (index, visible, _) in self._unused.items():
             if visible:
                 self.marks[index].append((key, Role.READ))
+
+    def _reject_gradients(self, gradients: list[Key]) -> None:
+        """A loss scaler skips this update. Of what the backward pass has left over, only a loss would be read."""
+        self.rejected.update(gradients)
+        for key, (index, visible, size) in reversed(self._unused.items()):
+            if index < self._last_rejection:
+                break
+            self._unused[key] = index, visible and size == 1, size
+        self._last_rejection = self.count
 
     def _continues_ids(self, op: Op) -> bool:
         ids = [key for key in (*op.inputs, *op.outputs) if isinstance(key, int) and 0 <= key < MAX_NUMBER]
@@ -110,6 +125,7 @@ class Survey:
         if donor is not None:
             stranger.arrival, stranger.parent, stranger.flags = Arrival.DERIVED, donor, self._kinds[donor]
             del self._unused[donor]
+            self.rejected.update([key] * (donor in self.rejected))
         elif self._finite_since_loss is not None and (op.op_type, op.frames) not in self._finite_since_loss:
             stranger.arrival, stranger.flags = Arrival.CARRIED, kinds
         elif passes_on:

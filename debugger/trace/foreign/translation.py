@@ -91,6 +91,8 @@ def _translate(reader: Reader, folder: Path, progress: Progress) -> None:
         lacks_frames = isinstance(reader, Dump) and translator.places.unresolved
         if mode.checks_health and translator.filtered:
             writer.notes.gaps.add(reason="filtered by op or by dtype")
+        if survey.rejected:
+            writer.notes.gaps.add(reason="nothing says how often the loss scaler skipped an update")
         writer.notes.end.executions = survey.count
         writer.notes.end.recorder_error = "; ".join(reader.losses + ["stack frames are missing"] * lacks_frames)
         writer.flush()
