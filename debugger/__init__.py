@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from eagerdbg.errors import EagerdbgError
+from eagerdbg.errors import EagerdbgError, StoppedAtFault
 
 if TYPE_CHECKING:
     from eagerdbg.api import Run
     from eagerdbg.recorder.recording import Recording
 
 __version__ = "0.1.0"
-__all__ = ["EagerdbgError", "open", "record", "start", "step", "stop"]
+__all__ = ["EagerdbgError", "StoppedAtFault", "open", "record", "start", "step", "stop"]
 
 
-def record(path: str | os.PathLike[str] | None = None, *, mode: str = "concise-health") -> Recording:
-    """Record a `with` block. The trace goes to `path`, or to a new folder in `eagerdbg-traces`."""
+def record(path: str | os.PathLike[str] | None = None, **options: Any) -> Recording:
+    """Record a `with` block. The trace goes to `path`, or to a new folder in `eagerdbg-traces`.
+
+    The options are those of `eagerdbg run`: `mode="full-health"`, `steps="10:20"`, `stop_on_fault=True` and so on.
+    """
+    from eagerdbg.cli.report import examine_fault
+    from eagerdbg.recorder.options import parse_options
     from eagerdbg.recorder.recording import Recording
 
-    return Recording(path, mode)
+    recording = Recording(path, parse_options(**options))
+    recording.examine_fault = examine_fault
+    return recording
 
 
-def start(path: str | os.PathLike[str] | None = None, *, mode: str = "concise-health") -> Recording:
+def start(path: str | os.PathLike[str] | None = None, **options: Any) -> Recording:
     """Record until `stop`, which may be in a later notebook cell."""
-    return record(path, mode=mode).start()
+    return record(path, **options).start()
 
 
 def stop() -> Run:

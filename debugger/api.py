@@ -8,7 +8,7 @@ from typing import Any, overload
 from rich.console import Console, RenderableType
 from rich.jupyter import JupyterMixin
 
-from eagerdbg.analysis.explain import explain
+from eagerdbg.analysis.explain.ranks import explain_run
 from eagerdbg.log.fileset import newest_trace
 from eagerdbg.render.executions import render_executions
 from eagerdbg.render.explanation import render_explanation
@@ -109,5 +109,5 @@ class Run(Displayed):
         return None if kept is None else kept.array
 
     def explain(self) -> Result:
-        explanation = explain(self.trace)
+        explanation = explain_run(self.traces)
         return Result(explanation.as_json(), lambda: render_explanation(explanation))

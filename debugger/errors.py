@@ -1,8 +1,12 @@
-"""The one exception type for failures that the user can put right, and how to quote any other."""
+"""Our exceptions, and how to quote any other."""
 
 
 class EagerdbgError(Exception):
     """Bad usage or unreadable input. Its message is one line that names the cause."""
+
+
+class StoppedAtFault(BaseException):
+    """Raised in the program by `--stop-on-fault`. Like KeyboardInterrupt, it passes through `except Exception`."""
 
 
 def describe_error(error: BaseException) -> str:

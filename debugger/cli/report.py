@@ -1,26 +1,71 @@
-"""What `run` says, on stderr, once the program has ended."""
+"""What a recording says on stderr: at a breakpoint, and once the program has ended."""
+
+from __future__ import annotations
 
 import sys
 from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from eagerdbg.errors import describe_error
+from eagerdbg.log.fileset import process_folders
 from eagerdbg.recorder.recording import Recording
 from eagerdbg.text import printable, short_path
+
+if TYPE_CHECKING:
+    from eagerdbg.analysis.explain import Explanation
+    from eagerdbg.recorder.breakpoints import Hit
 
 
 def print_report(recording: Recording) -> None:
     with suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()  # So that the report comes last where both streams go to one place.
-    recorder = recording.recorder
-    steps = recorder.journal.steps_taken
-    where = printable(short_path(str(recording.path)))
-    print(f"eagerdbg: {recorder.executions:,} ops in {steps:,} step{'s' * (steps != 1)} -> {where}", file=sys.stderr)
-    # The recorder follows damage by the rules of `explain`, so a healthy run ends without reading its trace.
-    if recorder.journal.damage.suspected:
-        from eagerdbg.analysis.explain import explain
-        from eagerdbg.render.console import make_console
-        from eagerdbg.render.explanation import render_explanation
-        from eagerdbg.trace.trace import Trace
+    try:
+        if folders := process_folders(recording.folder):
+            _report(recording, has_children=len(folders) > 1)
+    except Exception as error:
+        print(f"eagerdbg: cannot report on {recording.path}: {describe_error(error)}", file=sys.stderr)
 
-        explanation = explain(Trace(recording.path))
-        if explanation.damage is not None:
-            make_console(stderr=True).print(render_explanation(explanation))
+
+def _report(recording: Recording, has_children: bool) -> None:
+    recorder = recording.recorder
+    steps, where = recorder.journal.steps_taken, printable(short_path(str(recording.folder)))
+    counts = f"{recorder.executions:,} ops in {steps:,} step{'s' * (steps != 1)}"
+    if recording.options.watch:
+        counts = f"watched to step {recorder.steps.current:,}, {recorder.executions:,} ops recorded"
+    print(f"eagerdbg: {counts}{', and those of its child processes' * has_children} -> {where}", file=sys.stderr)
+    # The recorder follows damage by the rules of `explain`, so a healthy run ends without reading its trace.
+    if recorder.journal.damage.suspected or recorder.has_failed_op or has_children:
+        from eagerdbg.analysis.explain.ranks import explain_run
+        from eagerdbg.trace.trace import open_processes
+
+        _print(explain_run(open_processes(recording.folder)))
+
+
+def examine_fault(folder: Path) -> Hit | None:
+    """Explain the trace as it stands, and give the faulty op with the values that its capsule kept."""
+    from eagerdbg.analysis.explain import explain
+    from eagerdbg.recorder.breakpoints import Hit
+    from eagerdbg.trace.trace import Trace
+
+    trace = Trace(folder)
+    explanation = explain(trace)
+    _print(explanation)
+    if explanation.cause is None or trace.row_of(explanation.cause.place.index) is None:
+        return None
+    execution = trace.execution(explanation.cause.place.index)
+
+    def arrays(tensors: tuple[int, ...]) -> list[Any]:
+        return [kept.array if (kept := trace.value(tensor)) else None for tensor in tensors]
+
+    return Hit(
+        execution.index, execution.step, execution.site.op_type, arrays(execution.inputs), arrays(execution.outputs)
+    )
+
+
+def _print(explanation: Explanation) -> None:
+    from eagerdbg.render.console import make_console
+    from eagerdbg.render.explanation import render_explanation
+
+    if explanation.cause is not None or explanation.damage is not None:
+        make_console(stderr=True).print(render_explanation(explanation))

@@ -1,24 +1,40 @@
 """`eagerdbg run`."""
 
 import argparse
-import sys
 
 from eagerdbg.cli.reading import user_path
-from eagerdbg.errors import describe_error
+from eagerdbg.cli.report import examine_fault, print_report
 from eagerdbg.modes import DEFAULT_MODE, Mode
 from eagerdbg.recorder.frameworks import FRAMEWORK_HELP
 from eagerdbg.recorder.launcher import Program, launch
+from eagerdbg.recorder.options import parse_options
 from eagerdbg.recorder.recording import Recording
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "eagerdbg run [options] (SCRIPT | -m MODULE) [ARGS]"
     modes = ", ".join(mode.value for mode in Mode)
-    parser.add_argument("-o", "--output", metavar="DIR", type=user_path, help="a new or empty folder for the trace")
-    parser.add_argument("--mode", default=DEFAULT_MODE.value, help=f"{modes} (default: %(default)s)")
-    parser.add_argument("--framework", metavar="NAMES", help=FRAMEWORK_HELP)
-    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
-    parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add = parser.add_argument
+    add("-o", "--output", metavar="DIR", type=user_path, help="a new or empty folder for the trace")
+    add("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
+    add("--mode", default=DEFAULT_MODE.value, help=f"{modes} (default: %(default)s)")
+    add("--framework", metavar="NAMES", help=FRAMEWORK_HELP)
+    add("--eager", action="store_true", help="run compiled code op by op")
+    add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    add = parser.add_argument_group("long runs").add_argument
+    add("--steps", metavar="A:B", help="record only from step A up to but not including B")
+    add("--every", metavar="N", type=int, help="record only every Nth step")
+    add("--keep-steps", metavar="N", type=int, help="keep only the last N steps, and those up to the first fault")
+    add("--budget", metavar="SIZE", help="disk space for the trace (default: 8G, or a tenth of what is free)")
+    add("--watch", action="store_true", help="check only the loss and gradients, and record the first bad step")
+    add = parser.add_argument_group("stopping").add_argument
+    add("--stop-on-fault", action="store_true", help="end the run at the first harmful NaN or infinity")
+    add(
+        "--break-on",
+        metavar="COND",
+        action="append",
+        help="open the debugger at: fault, op=NAME, module=PATH, step=N or magnitude=X; commas join the last four",
+    )
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -32,14 +48,8 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def main(arguments: argparse.Namespace) -> int:
-    program = Program(arguments.program[0], arguments.is_module, arguments.program[1:])
-    return launch(program, Recording(arguments.output, arguments.mode, program.target, arguments.framework), report)
-
-
-def report(recording: Recording) -> None:
-    try:
-        from eagerdbg.cli.report import print_report
-
-        print_report(recording)
-    except Exception as error:
-        print(f"eagerdbg: cannot report on {recording.path}: {describe_error(error)}", file=sys.stderr)
+    options = vars(arguments)
+    (target, *rest), is_module, output = options.pop("program"), options.pop("is_module"), options.pop("output")
+    recording = Recording(output, parse_options(**options), target)
+    recording.examine_fault = examine_fault
+    return launch(Program(target, is_module, rest), recording, print_report)

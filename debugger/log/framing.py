@@ -36,7 +36,7 @@ def frame(payload: bytes) -> bytes:
     return _header(len(payload)) + payload + _CRC.pack(masked_crc(payload))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
 

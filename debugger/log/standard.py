@@ -7,7 +7,7 @@ import struct
 
 from eagerdbg.log.dtypes import DTYPE_NUMBERS, is_inexact
 from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack
-from eagerdbg.log.layout import CHECKED, NONFINITE, Owner
+from eagerdbg.log.layout import CHECKED, NAN, NEG_INF, NONFINITE, POS_INF, Owner
 from eagerdbg.modes import Mode
 from eagerdbg.protos.debug_event_pb2 import CodeLocation, Execution
 from eagerdbg.protos.tensor_pb2 import TensorProto, TensorShapeProto
@@ -49,7 +49,9 @@ def _slots(spec: Spec, flags: int, detail: Detail, mode: Mode) -> list[int]:
         return []
     if mode is Mode.CURT_HEALTH:
         return [-1, bool(flags & NONFINITE)]
-    bad = [detail.counts.neg_inf, detail.counts.pos_inf, detail.counts.nan]
+    # An accelerator reports which kinds there are, and not how many: then 1 stands for "at least one".
+    counts = {NEG_INF: detail.counts.neg_inf, POS_INF: detail.counts.pos_inf, NAN: detail.counts.nan}
+    bad = [count or int(bool(flags & kind)) for kind, count in counts.items()]
     if mode is Mode.CONCISE_HEALTH:
         return [-1, spec.size, *bad]
     signs = [detail.profile.negative, detail.profile.zero] if detail.profile else [0, 0]

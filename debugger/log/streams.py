@@ -34,6 +34,8 @@ class Streams:
         return self.written[stream] + len(self.buffers[stream])
 
     def flush(self) -> None:
+        if not os.fstat(self._descriptors["execution"]).st_nlink:
+            raise FileNotFoundError(f"{self.files.folder} has been deleted")
         for stream, buffer in self.buffers.items():
             descriptor = self._descriptors[stream]
             while buffer:

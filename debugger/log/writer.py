@@ -15,14 +15,15 @@ from numpy.typing import NDArray
 from eagerdbg.log import standard
 from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack, Tensor, Text
 from eagerdbg.log.framing import frame, varint
-from eagerdbg.log.layout import CHECKED, MAX_COUNT, NOTE_PACKERS, OUTPUT, TRAILER, Owner, row_codes
+from eagerdbg.log.layout import CHECKED, MAX_COUNT, NONFINITE, NOTE_PACKERS, OUTPUT, TRAILER, Owner, row_codes
 from eagerdbg.log.streams import Streams
 from eagerdbg.modes import Mode
 from eagerdbg.protos import debug_event_pb2 as events
 from eagerdbg.protos.notes_pb2 import Notes
 
-# Past this many remembered definitions the writer forgets them, and writes again those still in use.
-_REMEMBERED = 1 << 12
+# Arguments and shapes can vary without end. Past these, the writer forgets them and writes again those still in use.
+_REMEMBERED_TEXTS = 1 << 12
+_REMEMBERED_SPECS = 1 << 15
 
 # A field's tag and the first byte of a varint, by its low seven bits. Ids go unpacked, which needs no length.
 _INPUT_ID = [bytes([4 << 3, low | 128]) for low in range(128)]
@@ -82,7 +83,7 @@ class Writer:
         for tensor in outputs:
             number, spec, flags = tensor.id, tensor.spec, tensor.flags
             summary = self._finite_outputs.get(spec.id) or self._define_spec(spec)
-            if tensor.detail is not None or not flags & CHECKED:
+            if tensor.detail is not None or flags & (CHECKED | NONFINITE) != CHECKED:
                 summary = self._detailed_output(tensor)
             pieces += (_OUTPUT_ID[number & 127], varint(number >> 7), summary)
             columns += (tensor.storage, tensor.norm, spec.id, flags)
@@ -118,6 +119,10 @@ class Writer:
     def buffered_bytes(self) -> int:
         return len(self._executions) + len(self.streams.buffers["values"])
 
+    @property
+    def total_bytes(self) -> int:
+        return sum(map(self.streams.size, self.streams.buffers))
+
     def flush(self) -> None:
         self.notes.rows.update({table: bytes(rows) for table, rows in self._rows.items()})
         if self.notes.ByteSize():
@@ -126,9 +131,10 @@ class Writer:
             self.notes = notes
             self._rows.clear()
         self.streams.flush()
-        for known in (self._texts, self._stacks, self._sites, self._finite_outputs):
-            if len(known) > _REMEMBERED * (1 if known is self._texts else 64):
-                known.clear()
+        if len(self._texts) > _REMEMBERED_TEXTS:
+            self._texts.clear()
+        if len(self._finite_outputs) > _REMEMBERED_SPECS:
+            self._finite_outputs.clear()
 
     def define_text(self, text: Text) -> int:
         if text.id not in self._texts:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from eagerdbg import blame
 from eagerdbg.blame import Blame, Blames, Suspect
-from eagerdbg.families import lane_operands
+from eagerdbg.families import MOVES, lane_operands
 from eagerdbg.log.layout import NONFINITE, Role
-from eagerdbg.recorder.events import Capsule, Execution, Mark, Seen, Value
+from eagerdbg.recorder.events import Call, Capsule, Execution, Mark, Seen, Value
 
 _MAX_EVIDENCE = 4
 
@@ -40,15 +40,24 @@ class Damage:
                 for kind, each in (value.blames or {}).items()
             }
 
-    def judge(self, mark: Mark) -> Blame | None:
-        """The blame, if the marked value is damage."""
+    def judge(self, mark: Mark, undecided: bool) -> Blame | None:
+        """The blame, if the value is damage. While a loss scaler is `undecided`, reading a gradient is none."""
         if mark.role is Role.REJECTED:
             self.skipped_step = mark.at.step
-        harm = blame.harmful(mark.role, mark.value.blames or {}, self.skipped_step == mark.at.step)
+        skipped = self.skipped_step == mark.at.step or (undecided and mark.role is Role.READ)
+        harm = blame.harmful(mark.role, mark.value.blames or {}, skipped)
         if harm is not None:
             self.first = self.first or mark
             self.lasting = self.lasting or (None if mark.role is Role.READ else mark)
         return harm
+
+
+def is_fresh_fault(call: Call, operands: Sequence[Value], result_flags: int, moves_count: bool = False) -> bool:
+    """Whether the results hold a kind of non-finite value that neither the operands nor the arguments do."""
+    known = call.operation.constants
+    for value in operands:
+        known |= value.flags
+    return bool(result_flags & NONFINITE & ~known) and (moves_count or call.operation.name not in MOVES)
 
 
 def _suspect(value: Value) -> Suspect:

@@ -1,7 +1,8 @@
 """What the recorder queues for the journal, in program order."""
 
+import math
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +11,10 @@ from numpy.typing import NDArray
 from eagerdbg.blame import Blames, Operation
 from eagerdbg.log.entries import Site, Stack, Tensor, Text
 from eagerdbg.log.layout import Arrival, Role
+
+# Flags of a value beyond those of the format. They are gone by the time it is written.
+PENDING = 1 << 8  # Its summary is still on a device.
+INHERITS = 1 << 9  # Its summary will be that of the op's first operand.
 
 Window = tuple[int, Hashable]  # A tensor's offset in its storage, and its shape, strides and dtype.
 
@@ -80,9 +85,25 @@ class Update(NamedTuple):
     gradients: Sequence[Value]
 
 
+@dataclass
+class StepStatistics:
+    """The columns of the `steps` table that follow the step and the time."""
+
+    loss: float = math.nan
+    gradient_norm: float = 0.0
+    parameter_norm: float = 0.0
+    loss_scale: float = math.nan
+    flags: int = 0
+
+
 class StepEnd(NamedTuple):
     step: int
     time: float
+    statistics: StepStatistics | None = None  # For a step that was only watched. Otherwise they come from its marks.
+
+
+class NewSegment(NamedTuple):
+    pass
 
 
 class Digest(NamedTuple):
@@ -112,7 +133,7 @@ class Capsule:
 class Evidence(NamedTuple):
     """Queued just before the execution that made `result`."""
 
-    capsule: Capsule
+    make_capsule: Callable[[], Capsule | None]  # Called only if the result turns out to be a fault.
     result: Value
 
 
@@ -122,4 +143,4 @@ class Note(NamedTuple):
     notes: Any
 
 
-Event = Execution | Seen | Mark | Update | StepEnd | Digest | Kept | Evidence | Note
+Event = Execution | Seen | Mark | Update | StepEnd | Digest | Kept | Evidence | Note | NewSegment

@@ -4,15 +4,27 @@ import math
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from eagerdbg.log.layout import HAS_GRADIENTS, HAS_LOSS, HAS_SCALE, NONFINITE, SKIPPED, WRITTEN, Role
+from eagerdbg.blame import Source
+from eagerdbg.log.layout import (
+    CHECKED,
+    HAS_GRADIENTS,
+    HAS_LOSS,
+    HAS_SCALE,
+    MASK,
+    NONFINITE,
+    NOTE_PACKERS,
+    SKIPPED,
+    WRITTEN,
+    Role,
+)
 from eagerdbg.log.writer import Writer
 from eagerdbg.protos.debug_event_pb2 import Header
-from eagerdbg.recorder.damage import Damage
+from eagerdbg.recorder.damage import Damage, is_fresh_fault
 from eagerdbg.recorder.events import (
+    INHERITS,
+    PENDING,
     Capsule,
     Digest,
     Event,
@@ -21,46 +33,36 @@ from eagerdbg.recorder.events import (
     Kept,
     Mark,
     Moment,
+    NewSegment,
     Note,
     Seen,
     StepEnd,
+    StepStatistics,
     Update,
     Value,
 )
+from eagerdbg.recorder.evidence import EvidenceRoom
+from eagerdbg.recorder.retention import Retention
 
-# Each site's first capsule is written at once. The rest wait until what they show does harm, and have a budget
-# of their own, which harmless values therefore cannot use up.
-HARMLESS_CAPSULE_BYTES = 64 << 20
-HARMFUL_CAPSULE_BYTES = 192 << 20
-_HELD_CAPSULES = 256
-_HELD_BYTES = 96 << 20
 _BUFFER_BYTES = 1 << 20
-_ALWAYS_MARKED = {Role.PARAMETER, Role.BUFFER, Role.GRADIENT, Role.LOSS, Role.INPUT}
+_ONLY_IF_NONFINITE = {Role.REJECTED, Role.FATAL, Role.LOSS_SCALE}
 _STATE = {Role.PARAMETER, Role.BUFFER}
 
 
-@dataclass
-class StepStatistics:
-    loss: float = math.nan
-    gradient_norm: float = 0.0
-    parameter_norm: float = 0.0
-    loss_scale: float = math.nan
-    flags: int = 0
-
-
 class Journal:
-    def __init__(self, folder: Path, header: Header) -> None:
-        self.folder = folder
+    def __init__(self, header: Header, retention: Retention) -> None:
+        self.retention = retention
         self.damage = Damage()
-        self.writer = Writer(folder, uuid.uuid4().hex[:8], header)
         self.steps_taken = 0
+        self.late_faults: set[int] = set()  # Sites whose faults were reported after their operands were gone.
+        self._header = header
+        self._run_id = uuid.uuid4().hex[:8]
+        self._settings: dict[str, str] = {}
         self._trains = False
         self._step_start = self._next_index = 0
-        self._announced: dict[Value, Capsule] = {}
-        self._held: deque[Capsule] = deque()
         self._step = StepStatistics()
-        self._sites_with_capsules: set[int] = set()
-        self._capsule_room = {False: HARMLESS_CAPSULE_BYTES, True: HARMFUL_CAPSULE_BYTES}
+        self._announced: dict[Value, Callable[[], Capsule | None]] = {}
+        self._evidence = EvidenceRoom()
         self._handlers: dict[type, Callable[[Any], None]] = {
             Seen: self._seen,
             Mark: self._mark,
@@ -68,20 +70,24 @@ class Journal:
             StepEnd: self._step_end,
             Digest: lambda event: self.writer.add_row("digests", event.value.id, event.digest),
             Kept: lambda event: self.writer.add_value(*event),
-            Evidence: lambda event: self._announced.__setitem__(event.result, event.capsule),
-            Note: lambda event: self.writer.notes.MergeFrom(event.notes),
+            Evidence: lambda event: self._announced.__setitem__(event.result, event.make_capsule),
+            Note: self._note,
+            NewSegment: self._next_segment,
         }
+        self._open_segment()
 
     def take(self, pending: deque[Event], frees: deque[tuple[int, int]], flush: bool) -> None:
-        """An event leaves the queue only once it is written, so Ctrl-C in here loses nothing."""
+        """Stop at a summary that has yet to arrive. An event stays queued until written, so Ctrl-C loses nothing."""
         while pending:
             event: Any = pending[0]
             if type(event) is not tuple:
+                if type(event) is Seen and event.value.flags & PENDING:
+                    break
                 self._handlers[type(event)](event)
             elif event[0] >= self._next_index:
                 index, time, step, call, forward, inputs, outputs, flags = event
-                if flags & NONFINITE:
-                    self._nonfinite(event)
+                if flags & (NONFINITE | PENDING) and not self._examine(event):
+                    break
                 self.writer.add_execution(
                     index, time, step, call.site, call.arguments, forward and forward[0], inputs, outputs
                 )
@@ -95,24 +101,63 @@ class Journal:
     def close(self) -> None:
         self.writer.streams.close()
 
-    def _nonfinite(self, execution: Execution) -> None:
-        index, _, step, call, _, _, outputs, _ = execution
+    def _open_segment(self) -> None:
+        self._header.first_index = self._next_index
+        self.writer = Writer(self.retention.next_folder(), self._run_id, self._header)
+        self.writer.notes.settings.update(self._settings)
+        self.retention.begin(self.writer.streams.files)
+
+    def _next_segment(self, event: NewSegment) -> None:
+        self.writer.flush()
+        self.close()
+        self._open_segment()
+
+    def _note(self, note: Note) -> None:
+        self._settings.update(note.notes.settings)
+        self.writer.notes.MergeFrom(note.notes)
+
+    def _examine(self, execution: Execution) -> bool:
+        """Follow the non-finite results. Return false if some summary is still on its way."""
+        index, _, step, call, _, inputs, outputs, flags = execution
+        if flags & PENDING:
+            for value in outputs:
+                if value.flags & INHERITS:
+                    value.flags = value.flags & ~(PENDING | INHERITS) | inputs[0].flags & (CHECKED | NONFINITE)
+                    value.norm = inputs[0].norm
+            if any(value.flags & PENDING for value in outputs):
+                return False
         following = not self.damage.lasting
         if following:
             self.damage.follow(execution)
         for value in outputs:
-            if capsule := self._announced.pop(value, None):
-                self._hold(capsule, execution, value)
+            make_capsule = self._announced.pop(value, None)
+            if value.flags & NONFINITE and is_fresh_fault(call, inputs, value.flags):
+                if flags & PENDING:
+                    self.late_faults.add(call.site.id)
+                if make_capsule and (capsule := make_capsule()):
+                    self._hold(capsule, execution, value)
             if following and value.flags & WRITTEN:
                 self._check_state(value, Moment(index + 1, step, call.site.stack))
+        return True
+
+    def _hold(self, capsule: Capsule, execution: Execution, result: Value) -> None:
+        capsule.index = execution[0]
+        capsule.values = [kept._replace(tensor=kept.tensor or result.id) for kept in capsule.values]
+        self.damage.attach(capsule, execution[6])
+        self._evidence.admit(capsule, execution[3].site.id, self.writer)
 
     def _seen(self, seen: Seen) -> None:
-        self.writer.add_seen(seen.value, *seen.at, seen.arrival)
-        for parent in seen.parents:
-            self.writer.add_row("links", seen.value.id, parent.id)
-        if seen.value.flags & NONFINITE and not self.damage.lasting:
+        value = seen.value
+        following = value.flags & NONFINITE and not self.damage.lasting
+        if following:
             self.damage.follow_arrival(seen)
-            self._check_state(seen.value, seen.at)
+            if all(blame.source is Source.MASK for blame in (value.blames or {}).values()):
+                value.flags |= MASK  # The op that wrote it may not stay in the trace.
+        self.writer.add_seen(value, *seen.at, seen.arrival)
+        for parent in seen.parents:
+            self.writer.add_row("links", value.id, parent.id)
+        if following:
+            self._check_state(value, seen.at)
 
     def _check_state(self, value: Value, at: Moment) -> None:
         if value.flags & NONFINITE and value.home.role in _STATE and value.id >= value.home.named_from:
@@ -128,17 +173,19 @@ class Journal:
             self._step.flags |= HAS_SCALE
         if value.flags & NONFINITE:
             self._judge(mark)
-        elif role not in _ALWAYS_MARKED:
+        elif role in _ONLY_IF_NONFINITE:
             return
         name_id = self.writer.define_text(name) if name else 0
         self.writer.add_row("marks", value.id, index, step, name_id, self.writer.define_stack(stack), role)
 
     def _judge(self, mark: Mark) -> None:
-        harm = self.damage.judge(mark)
         if mark.role is Role.REJECTED:
             self._step.flags |= SKIPPED
+        harm = self.damage.judge(mark, undecided=self._step.flags & (HAS_SCALE | HAS_GRADIENTS | SKIPPED) == HAS_SCALE)
+        if mark is self.damage.first or mark is self.damage.lasting:
+            self.retention.pin()
         for capsule in harm.evidence if harm else ():
-            self._write_capsule(capsule, harmful=True)
+            self._evidence.write(capsule, self.writer, harmful=True)
 
     def _update(self, update: Update) -> None:
         for parameter, gradient in zip(update.parameters, update.gradients, strict=True):
@@ -148,38 +195,15 @@ class Journal:
         self._step.flags |= HAS_GRADIENTS
 
     def _step_end(self, end: StepEnd) -> None:
-        self.writer.add_row("steps", *end, *vars(self._step).values())
+        statistics = end.statistics or self._step
+        row = end.step, end.time, *vars(statistics).values()
+        self.writer.add_row("steps", *row)
+        self.retention.add_step(NOTE_PACKERS["steps"](*row))
         # As `info` counts them: what runs after the last update of a training run is not another step.
         self._trains |= bool(self._step.flags)
         if self._next_index > self._step_start and (self._step.flags or not self._trains):
             self.steps_taken += 1
         self._step, self._step_start = StepStatistics(), self._next_index
-
-    def _hold(self, capsule: Capsule, execution: Execution, result: Value) -> None:
-        capsule.index, site = execution[0], execution[3].site
-        capsule.values = [kept._replace(tensor=kept.tensor or result.id) for kept in capsule.values]
-        self.damage.attach(capsule, execution[6])
-        if site.id not in self._sites_with_capsules:
-            self._sites_with_capsules.add(site.id)
-            self._write_capsule(capsule, harmful=False)
-        self._held.append(capsule)
-        while len(self._held) > _HELD_CAPSULES or sum(held.nbytes for held in self._held) > _HELD_BYTES:
-            self._held.popleft().values = []
-
-    def _write_capsule(self, capsule: Capsule, harmful: bool) -> None:
-        if not capsule.values or capsule.nbytes > self._capsule_room[harmful]:
-            return
-        self._capsule_room[harmful] -= capsule.nbytes
-        for kept in capsule.values:
-            self.writer.add_value(*kept)
-        self.writer.notes.capsules.add(
-            index=capsule.index,
-            tensors=[kept.tensor for kept in capsule.values],
-            partial=capsule.partial,
-            bad_rows=capsule.bad_rows,
-            bad_row_count=capsule.bad_row_count,
-        )
-        capsule.values = []
 
 
 def _joint_norm(norm: float, values: Iterable[Value]) -> float:

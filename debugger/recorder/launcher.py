@@ -11,10 +11,11 @@ import signal
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FrameType, ModuleType, TracebackType
+from types import ModuleType, TracebackType
 from typing import Any
 
-from eagerdbg.errors import EagerdbgError, describe_error
+from eagerdbg.errors import EagerdbgError, StoppedAtFault, describe_error
+from eagerdbg.recorder.frameworks import Frameworks
 from eagerdbg.recorder.recording import Recording
 
 
@@ -51,21 +52,20 @@ class Program:
         except OSError as error:
             raise EagerdbgError(f"cannot run {self.target}: {error.strerror}") from None
 
-    def run(self, recording: Recording) -> None:
-        recording.set_floor(sys._getframe())
+    def run(self, frameworks: Frameworks) -> None:
         # For good, and not only for the run: the script's classes may be pickled at exit.
         main: Any = ModuleType("__main__")
         main.__builtins__, main.__annotations__ = builtins, {}
         sys.modules["__main__"] = main
         sys.argv[:] = ["-m" if self.is_module else self.target, *self.arguments]
         if self.is_module or self.is_archive:
-            recording.frameworks.before_module(self.target if self.is_module else "__main__")
+            frameworks.before_module(self.target if self.is_module else "__main__")
             # The very function that the interpreter calls.
             runpy._run_module_as_main(self.target if self.is_module else "__main__", self.is_module)  # type: ignore[attr-defined]
         else:
             main.__file__, main.__cached__ = os.path.join(os.getcwd(), self.target), None
             main.__loader__ = importlib.machinery.SourceFileLoader("__main__", main.__file__)
-            exec(recording.frameworks.compile_script(self._source(read=True), main.__file__), vars(main))
+            exec(frameworks.compile_script(self._source(read=True), main.__file__), vars(main))
 
 
 def _check_module(name: str) -> None:
@@ -91,14 +91,15 @@ def launch(program: Program, recording: Recording, report: Callable[[Recording],
     program.prepare()
     ending = _Ending(recording.start(), report)
     atexit.register(ending.finish)
-    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, ending.terminate)
-        recording.undo.callback(ending.release_sigterm)
     try:
-        program.run(recording)
+        recording.set_floor(sys._getframe())
+        program.run(recording.frameworks)
     except SystemExit as request:
         ending.error = f"SystemExit: {request.code}" if request.code else ""
         raise
+    except StoppedAtFault as stop:
+        print(f"eagerdbg: {stop}", file=sys.stderr)
+        return 1
     except BaseException as error:
         ending.error, ending.interrupted = describe_error(error), isinstance(error, KeyboardInterrupt)
         _hide_our_frames(error)
@@ -124,26 +125,14 @@ class _Ending:
             self.report(self.recording)
         if self.interrupted:
             _flush_output()
-            _die_of(signal.SIGINT)
-
-    def terminate(self, number: int, frame: FrameType | None) -> None:
-        self.recording.stop("SIGTERM")
-        _die_of(signal.SIGTERM)
-
-    def release_sigterm(self) -> None:
-        if signal.getsignal(signal.SIGTERM) == self.terminate:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
 
 
 def _flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         if stream is not None and not stream.closed:
             stream.flush()
-
-
-def _die_of(number: signal.Signals) -> None:
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
 
 
 def _hide_our_frames(error: BaseException) -> None:

@@ -2,8 +2,10 @@
 
 import itertools
 import os
+import sys
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 
@@ -18,6 +20,13 @@ _MAX_KNOWN_STACKS = 1 << 16  # In one scope. Only code that is generated without
 
 def is_ours(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] == "eagerdbg"
+
+
+def caller_of_ours() -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_ours(frame):
+        frame = frame.f_back
+    return frame
 
 
 def owner_of(frame: FrameType) -> Owner:
@@ -65,6 +74,16 @@ class Stacks:
                 break
             frame = frame.f_back
         return scope.known.get(tuple(key)) or self._describe(start, scope, tuple(key))
+
+    @contextmanager
+    def called_from(self, frame: FrameType, caller: Stack) -> Iterator[None]:
+        """Let what `frame` calls appear to be called from somewhere else."""
+        floor, top = self.floor, self._top
+        self.floor, self._top = frame, Scope(caller, "")
+        try:
+            yield
+        finally:
+            self.floor, self._top = floor, top
 
     def make(self, frames: Sequence[Frame], outer: Stack | None = None, module: str = "") -> Stack:
         return Stack(next(self._ids), outer, tuple(frames), module)

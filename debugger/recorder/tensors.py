@@ -1,56 +1,27 @@
 """Gives each value of a framework's tensors an id and a summary, without keeping any tensor alive."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Protocol
+from typing import Any
 
-from numpy.typing import NDArray
-
-from eagerdbg import families
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.entries import Spec, Stack, Text
-from eagerdbg.log.layout import BLANK, CHECKED, NONFINITE, VIEW, WRITTEN, Arrival, Role
+from eagerdbg.log.layout import BLANK, CHECKED, MASK, NEG_INF, NONFINITE, VIEW, WRITTEN, Arrival, Role
 from eagerdbg.modes import Mode
-from eagerdbg.recorder import capsules
-from eagerdbg.recorder.events import Call, Digest, Evidence, Execution, Kept, Seen, Storage, Value, Window
+from eagerdbg.recorder.backend import Backend, Deferral, Measure
+from eagerdbg.recorder.damage import is_fresh_fault
+from eagerdbg.recorder.events import INHERITS, PENDING, Call, Digest, Execution, Kept, Seen, Storage, Value, Window
+from eagerdbg.recorder.faults import MEDIUM, SMALL, Faults, Held
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.summaries import UNKNOWN, digest, summarise
+
+__all__ = ["Backend", "Effect", "Measure", "Tensors"]
 
 _MAX_WINDOWS = 512  # Remembered for one storage. A data set that is read row by row has no end of them.
 _MAX_CONTENTS = 64
 _MAX_SPECS = 1 << 14
-_SMALL = 1 << 12  # Elements that are cheap to copy just in case.
-_THOROUGH_CAPSULES = 3  # At one site. Later ones keep only small ancestors.
-
-Measure = Callable[[Any], float]
-
-
-class Backend(Protocol):
-    """How to look at one framework's tensors. No method may change a tensor or keep one."""
-
-    def locate(self, tensor: Any) -> tuple[Any, Window]:
-        """The buffer that it lives in, which must allow weak references, and its window on that buffer."""
-
-    def place(self, buffer: Any) -> tuple[int, Hashable]:
-        """The buffer's size in bytes, and its device."""
-
-    def describe(self, tensor: Any) -> tuple[str, tuple[int, ...], tuple[int, ...], int]:
-        """Its dtype, shape, strides and element size."""
-
-    def measure_for(self, tensor: Any) -> Measure | None:
-        """The fastest way to the norm of a floating tensor laid out like this one, or to a lone element's value."""
-
-    def to_numpy(self, tensor: Any) -> NDArray[Any] | None:
-        """Its elements, valid until the program's next op."""
-
-    def rebuild(self, buffer: Any, window: Window) -> Any:
-        """A tensor for a window that `locate` gave, or None."""
-
-    def fingerprint(self, buffer: Any) -> int:
-        """A cheap hash of the buffer's bytes, or 0."""
 
 
 class Effect(Enum):
@@ -58,6 +29,7 @@ class Effect(Enum):
     VIEWS = "views"  # Its results are windows on its first operand.
     ALLOCATES = "allocates"  # Its results are uninitialised.
     ENTERS = "enters"  # It brings data in from outside.
+    RECEIVES = "receives"  # Other processes fill its results, some time after it returns.
 
 
 _COMPUTES = Effect.COMPUTES  # Looking up a member of an enum is slow.
@@ -67,19 +39,24 @@ _COMPUTES = Effect.COMPUTES  # Looking up a member of an enum is slow.
 class MeasuredSpec(Spec):
     measure: Measure | None
     covers_storage: bool
+    deferred: bool
 
 
 class Tensors:
-    def __init__(self, recorder: Recorder, backend: Backend) -> None:
+    def __init__(self, recorder: Recorder, backend: Backend, deferral: Deferral | None = None) -> None:
         self.recorder = recorder
         self.backend = backend
         self._storages: dict[int, Storage] = {}
         self._specs: dict[Hashable, MeasuredSpec] = {}
-        self._faults: Counter[int] = Counter()  # By site.
+        self._deferral = deferral if recorder.mode.checks_health and not recorder.mode.profiles else None
+        self._faults = Faults(recorder, backend)
+        self._breakpoints = recorder.breakpoints
         self._locate = backend.locate
         self._checks = recorder.mode.checks_health
         self._profiles = recorder.mode.profiles
         self._keeps_all = recorder.mode is Mode.FULL_TENSOR
+        if self._deferral is not None:
+            recorder.deferrals.append(self._deferral)
         recorder.on_discontinuity.append(self._forget_values)
 
     def operand(self, tensor: Any, stack: Stack, reads: bool = True) -> Value:
@@ -88,21 +65,32 @@ class Tensors:
         home = self._storages.get(id(buffer))
         if home is not None and (value := home.windows.get(window)) is not None:
             return value
-        if home is not None and home.blank is not None and home.contents and not reads:
-            return home.contents[0]
+        if (
+            home is not None
+            and not reads
+            and home.contents
+            and (home.blank is not None or home.contents[-1].flags & BLANK)
+        ):
+            return home.contents[-1 if home.blank is None else 0]  # It is too early to look at the elements.
         return self._see(tensor, stack)
+
+    def enter(self, tensor: Any, stack: Stack) -> None:
+        """Note that the tensor comes from outside at this place, such as a batch from a worker process."""
+        if self.storage_of(tensor) is None:
+            self._see(tensor, stack, Arrival.ENTERED)
 
     def copy_ahead(self, call: Call, tensors: Sequence[Any], values: Sequence[Value]) -> dict[Value, Any] | None:
         """Before an in-place op: copies of the operands that a capsule would need, where that is worth its cost."""
-        if not self._checks:
+        if not (self._checks and values):
             return None
-        if call.site.id in self._faults:
-            limit = capsules.MAX_ELEMENTS
-        elif call.operation.name in families.SINGULAR and call.site.phase != "optimizer":
-            limit = _SMALL
-        else:
+        limit = self._faults.copy_limit(
+            call, SMALL if self._deferral is None or not _is_deferred(values[0]) else MEDIUM
+        )
+        if not 0 < values[0].spec.size <= limit:
             return None
-        array = self.backend.to_numpy(tensors[0]) if values and values[0].spec.size <= limit else None
+        if self._deferral and _is_deferred(values[0]):
+            return {values[0]: self._deferral.copy(tensors[0])}
+        array = self.backend.to_numpy(tensors[0])
         return None if array is None else {values[0]: array.copy()}
 
     def record(
@@ -126,25 +114,35 @@ class Tensors:
             value = self._made(tensor, True)
             flags |= value.flags
             results.append(value)
-        if flags & NONFINITE and effect is _COMPUTES and _new_kinds(call, values, flags):
-            self._examine_fault(call, operands, values, [*made, *written], results, flags, forward, copies)
+        if flags & (NONFINITE | PENDING) and effect is _COMPUTES:
+            self._gather_evidence(call, forward, operands, values, [*made, *written], results, flags, copies or {})
+        elif flags & NONFINITE and effect is Effect.ENTERS:
+            values = [*values, *self._origins(made[0], results[0])]
         execution = self.recorder.commit(call, forward, values, results, flags)
         if self._keeps_all:
             self._keep([*made, *written], results)
+        if self._breakpoints:
+            self._breakpoints.after_op(execution, operands, [*made, *written], self.backend)
+            if flags & NONFINITE and written:
+                self.recorder.look_for_fault()
         return execution
 
     def name(self, tensor: Any, role: Role, name: Text, stack: Stack) -> Value:
         """Call the tensor's storage a parameter or a buffer: from now on, a non-finite value in it is damage."""
-        value = self.operand(tensor, stack, reads=False)
+        with self.recorder.lock:  # The journal must not take the value before its flags are final.
+            value = self.operand(tensor, stack, reads=False)
+            if role is Role.BUFFER and self.recorder.discontinuous and value.flags & NONFINITE == NEG_INF:
+                value.flags |= MASK  # The op that wrote it ran in a gap, and damage does not look like this.
         if value.home.name is None:
-            self.add_digest(tensor, value)
+            self.add_digest(tensor, value, wait=True)
         value.home.role, value.home.name, value.home.named_from = role, name, value.id
         self.recorder.mark(value, role, stack, name)
         return value
 
-    def add_digest(self, tensor: Any, value: Value) -> None:
+    def add_digest(self, tensor: Any, value: Value, wait: bool = False) -> None:
+        """Only with `wait` is a tensor fetched from an accelerator for it."""
         known = value.detail is not None and value.detail.digest is not None
-        if self._checks and not known and not value.flags & BLANK:
+        if self._checks and not known and not value.flags & BLANK and (wait or not _is_deferred(value)):
             array = self.backend.to_numpy(tensor)
             if array is not None and not array.dtype.hasobject:
                 self.recorder.queue(Digest(value, digest(array)))
@@ -184,6 +182,12 @@ class Tensors:
             home.contents = [value]
             home.blank = self.backend.fingerprint(buffer) if self._checks else 0
             return value
+        if effect is Effect.RECEIVES:
+            value = Value(0, home.id, spec, BLANK, math.nan, None, home)
+            home.windows.clear()
+            kept = [] if spec.covers_storage else [old for old in home.contents if old.flags & (NONFINITE | PENDING)]
+            home.contents, home.blank = [*[*dict.fromkeys([*kept, *operands])][-_MAX_CONTENTS:], value], None
+            return value
         if effect is Effect.ENTERS or not operands or operands[0].home is not home:
             value = self._summarised(tensor, home, spec, entering=effect is Effect.ENTERS)
             home.contents = [value]
@@ -196,10 +200,13 @@ class Tensors:
         self._remember(home, window, value)
         return value
 
-    def _view(self, tensor: Any, base: Value, spec: Spec) -> Value:
+    def _view(self, tensor: Any, base: Value, spec: MeasuredSpec) -> Value:
         whole = spec.size == base.spec.size
         same_numbers = spec.dtype == base.spec.dtype and (whole or not base.flags & NONFINITE)
-        if same_numbers and not self._profiles:
+        if base.flags & PENDING:
+            if whole and same_numbers:
+                return Value(0, base.storage, spec, PENDING | INHERITS | VIEW, math.nan, None, base.home)
+        elif same_numbers and not self._profiles:
             detail = base.detail and base.detail._replace(digest=None) if base.flags & NONFINITE else None
             flags = base.flags & (CHECKED | NONFINITE) | VIEW
             return Value(0, base.storage, spec, flags, base.norm if whole else math.nan, detail, base.home)
@@ -207,7 +214,11 @@ class Tensors:
         value.flags |= VIEW
         return value
 
-    def _summarised(self, tensor: Any, home: Storage, spec: Spec, entering: bool = False) -> Value:
+    def _summarised(self, tensor: Any, home: Storage, spec: MeasuredSpec, entering: bool = False) -> Value:
+        if spec.deferred and self._deferral:
+            value = Value(0, home.id, spec, 0, math.nan, None, home)
+            self._deferral.submit(tensor, value)
+            return value
         wanted = self._checks and (is_inexact(spec.dtype) or spec.size == 1 or self._profiles or entering)
         array = self.backend.to_numpy(tensor) if wanted else None
         summary = UNKNOWN if array is None else summarise(array, self._profiles, entering)
@@ -224,88 +235,81 @@ class Tensors:
         if home.blank:
             home.blank = self.backend.fingerprint(buffer)
 
-    def _see(self, tensor: Any, stack: Stack, changed: bool = False) -> Value:
+    def _see(self, tensor: Any, stack: Stack, arrival: Arrival | None = None) -> Value:
         """Summarise a tensor that no recorded op made as it now is."""
         buffer, window, home, spec = self._find(tensor)
         familiar = home.contents and home.contents[-1].id >= self.recorder.first_continuous_id and home.blank is None
-        value = self._summarised(tensor, home, spec, entering=changed or not familiar)
-        arrival = Arrival.CHANGED if changed else self._arrival(buffer, home, value)
+        value = self._summarised(tensor, home, spec, entering=arrival is not None or not familiar)
+        arrival = arrival or self._arrival(buffer, home, value)
         at = self.recorder.moment(home.exposed if arrival is Arrival.CHANGED and home.exposed else stack)
-        self.recorder.commit_seen(Seen(value, at, arrival, tuple(home.contents)))
+        parents = self._origins(tensor, value) if arrival is Arrival.ENTERED else tuple(home.contents)
+        self.recorder.commit_seen(Seen(value, at, arrival, parents))
         if arrival is Arrival.CHANGED:
             self._overwrite(buffer, home, value, spec.covers_storage)
         elif not home.contents or (spec.covers_storage and home.blank is None):
             home.contents = [value]
+        elif arrival is Arrival.RECEIVED and value.flags & (NONFINITE | PENDING) and len(home.contents) < _MAX_CONTENTS:
+            home.contents.insert(0, value)
         self._remember(home, window, value)
         if self._keeps_all:
             self._keep([tensor], [value])
         return value
 
+    def _origins(self, tensor: Any, value: Value) -> Sequence[Value]:
+        """Where bad data came from, if that was NumPy and NumPy is being recorded too."""
+        find = self.recorder.find_origins
+        if (
+            find is None
+            or not value.flags & NONFINITE
+            or value.flags & MASK
+            or getattr(self.backend, "is_numpy", False)
+        ):
+            return ()
+        array = self.backend.to_numpy(tensor)
+        return () if array is None else find(array)
+
     def _arrival(self, buffer: Any, home: Storage, value: Value) -> Arrival:
         if not home.contents:
             return Arrival.CARRIED if self.recorder.discontinuous else Arrival.ENTERED
-        if home.contents[-1].id < self.recorder.first_continuous_id:
-            return Arrival.CARRIED
         if home.blank is None:
-            explained = not value.flags & NONFINITE or any(old.flags & NONFINITE for old in home.contents)
+            if home.contents[-1].id < self.recorder.first_continuous_id:
+                return Arrival.CARRIED
+            if home.contents[-1].flags & BLANK:
+                return Arrival.RECEIVED
+            explained = not value.flags & NONFINITE or any(old.flags & (NONFINITE | BLANK) for old in home.contents)
             return Arrival.DERIVED if explained else Arrival.CHANGED
         if not home.blank or home.blank != self.backend.fingerprint(buffer):
             return Arrival.CHANGED
         return Arrival.UNWRITTEN if value.flags & NONFINITE or len(home.contents) == 1 else Arrival.DERIVED
 
-    def _examine_fault(
+    def _gather_evidence(
         self,
         call: Call,
+        forward: Execution | None,
         operands: Sequence[Any],
         values: list[Value],
         tensors: list[Any],
         results: list[Value],
         flags: int,
-        forward: Execution | None,
-        copies: dict[Value, Any] | None,
+        copies: dict[Value, Any],
     ) -> None:
-        """Before the op takes the blame, make sure that nothing has written to its operands unseen."""
-        overwritten = {result.home for result in results if result.flags & WRITTEN}
-        arrays = [
-            (copies or {}).get(value) if value.home in overwritten else self.backend.to_numpy(tensor)
-            for tensor, value in zip(operands, values, strict=True)
-        ]
-        for position, (value, array) in enumerate(zip(values, arrays, strict=True)):
-            unexpected = array is not None and value.flags & CHECKED and summarise(array)[0] & NONFINITE & ~value.flags
-            if unexpected and value.home not in overwritten:
-                values[position] = self._see(operands[position], call.site.stack, changed=True)
-        if call.operation.name not in families.MOVES and _new_kinds(call, values, flags):
-            self._add_capsule(call, forward, list(zip(values, arrays, strict=True)), tensors, results)
-
-    def _add_capsule(
-        self,
-        call: Call,
-        forward: Execution | None,
-        operands: list[tuple[Value, Any]],
-        tensors: list[Any],
-        results: list[Value],
-    ) -> None:
-        slot = next(slot for slot, result in enumerate(results) if result.flags & NONFINITE)
-        lane = [operands[i] for i in families.lane_operands(call.site.op_type, len(operands), len(results), slot)]
-        result = self.backend.to_numpy(tensors[slot])
-        if result is None:
+        if not flags & PENDING and not is_fresh_fault(call, values, flags, moves_count=True):
             return
-        capsule = capsules.make_capsule((results[slot], result), lane)
-        self._faults[call.site.id] += 1
-        limit = capsules.MAX_ELEMENTS if self._faults[call.site.id] <= _THOROUGH_CAPSULES else 16 * _SMALL
-        for value in capsules.ancestors([value for value, _ in lane], forward, list(self.recorder.recent)):
-            if value.spec.size <= limit and capsule.nbytes < capsules.MAX_CAPSULE_BYTES:
-                array = self._fetch(value)
-                capsule.values += [] if array is None else [Kept(value.id, array)]
-        self.recorder.queue(Evidence(capsule, results[slot]))
-
-    def _fetch(self, value: Value) -> NDArray[Any] | None:
-        """The value's elements, if its storage is alive and has not been written since."""
-        buffer = value.home()
-        window = next((window for window, known in value.home.windows.items() if known is value), None)
-        tensor = None if buffer is None or window is None else self.backend.rebuild(buffer, window)
-        array = None if tensor is None else self.backend.to_numpy(tensor)
-        return None if array is None else array.copy()
+        overwritten = {result.home for result in results if result.flags & WRITTEN}
+        intact = [None if value.home in overwritten else each for each, value in zip(operands, values, strict=True)]
+        held_results = list(map(Held, results, tensors))
+        if flags & PENDING and self._deferral:
+            held = [Held(value, copies.get(value, each)) for value, each in zip(values, intact, strict=True)]
+            self._faults.anticipate(call, self._deferral, held, held_results)
+            return
+        arrays = [None if tensor is None else self.backend.to_numpy(tensor) for tensor in intact]
+        # Before the op takes the blame, make sure that nothing has written to its operands unseen.
+        for position, (value, array) in enumerate(zip(values, arrays, strict=True)):
+            if array is not None and value.flags & CHECKED and summarise(array)[0] & NONFINITE & ~value.flags:
+                values[position] = self._see(operands[position], call.site.stack, Arrival.CHANGED)
+        if is_fresh_fault(call, values, flags):
+            kept = [(value, copies.get(value, array)) for value, array in zip(values, arrays, strict=True)]
+            self._faults.capture(call, forward, kept, held_results)
 
     def _keep(self, tensors: Sequence[Any], values: Sequence[Value]) -> None:
         for tensor, value in zip(tensors, values, strict=True):
@@ -340,9 +344,11 @@ class Tensors:
     def _describe(self, tensor: Any, window: Window, home: Storage) -> MeasuredSpec:
         dtype, shape, strides, element_size = self.backend.describe(tensor)
         nbytes, device = home.place
-        measure = self.backend.measure_for(tensor) if self._checks and not self._profiles else None
+        deferred = self._deferral is not None and self._deferral.takes(tensor)
+        measure = self.backend.measure_for(tensor) if self._checks and not self._profiles and not deferred else None
         covers = math.prod(shape) * element_size >= nbytes and (0 not in strides or math.prod(shape) <= 1)
-        spec = MeasuredSpec(next(self.recorder.ids), dtype, shape, strides, str(device), nbytes, measure, covers)
+        number = next(self.recorder.ids)
+        spec = MeasuredSpec(number, dtype, shape, strides, str(device), nbytes, measure, covers, deferred)
         if len(self._specs) >= _MAX_SPECS:
             self._specs.clear()
         self._specs[window[1], home.place] = spec
@@ -357,11 +363,10 @@ class Tensors:
     def _forget_values(self) -> None:
         for home in list(self._storages.values()):
             home.windows.clear()
-            home.blank = home.name = None
+            home.name = None
+            if self.recorder.discontinuous:  # It may have been filled in the gap.
+                home.blank = None
 
 
-def _new_kinds(call: Call, operands: Sequence[Value], result_flags: int) -> int:
-    known = call.operation.constants
-    for value in operands:
-        known |= value.flags
-    return result_flags & NONFINITE & ~known
+def _is_deferred(value: Value) -> bool:
+    return isinstance(value.spec, MeasuredSpec) and value.spec.deferred
