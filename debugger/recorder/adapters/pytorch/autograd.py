@@ -19,13 +19,13 @@ class ForwardOps:
         self._current: dict[int, Execution] = {}
         self._previous: dict[int, Execution] = {}
 
-    def add(self, next_number: int, execution: Execution) -> None:
+    def add(self, next_number: int, execution: Execution, most: int = _MAX_UNSEEN_NODES) -> None:
         """Autograd numbers an op's node just before dispatching it, so all the new numbers are this op's."""
         if execution[2] != self._step or len(self._current) >= _MAX_LINKS:
             self._step, self._previous, self._current = execution[2], self._current, {}
         if execution[4] is not None:  # Under create_graph, links would otherwise form a chain without end.
             execution = (*execution[:4], (*execution[4][:4], None, *execution[4][5:]), *execution[5:])
-        for number in range(max(self.next_number, next_number - _MAX_UNSEEN_NODES), next_number):
+        for number in range(max(self.next_number, next_number - most), next_number):
             self._current[number] = execution
         self.next_number = next_number
 

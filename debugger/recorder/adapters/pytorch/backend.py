@@ -6,7 +6,7 @@
 import ctypes
 import math
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ import torch
 import xxhash
 from numpy.typing import NDArray
 
+from eagerdbg.recorder.backend import Measure
 from eagerdbg.recorder.events import Window
-from eagerdbg.recorder.tensors import Measure
 
 # All of memory as one buffer, so that NumPy can look at an address in one cheap call.
 _BASE = 64
@@ -47,6 +47,9 @@ def is_wrapper(tensor: Any) -> bool:
 
 
 class TorchBackend:
+    def __init__(self, on_complex: Callable[[], None]) -> None:
+        self._on_complex = on_complex
+
     def locate(self, tensor: Any) -> tuple[Any, Window]:
         try:
             return tensor.untyped_storage(), (tensor.storage_offset(), (tensor.shape, tensor.stride(), tensor.dtype))
@@ -64,10 +67,12 @@ class TorchBackend:
     def describe(self, tensor: Any) -> tuple[str, tuple[int, ...], tuple[int, ...], int]:
         form: Any = self.locate(tensor)[1][1]
         shape, strides, dtype = form
+        if dtype.is_complex or tensor.is_neg():
+            self._on_complex()
         return dtype_name(dtype), tuple(shape), () if strides is _OPAQUE else strides, tensor.element_size()
 
     def measure_for(self, tensor: Any) -> Measure | None:
-        if not (tensor.is_cpu and _is_strided(tensor) and tensor.numel()):
+        if not (tensor.is_cpu and is_strided(tensor) and tensor.numel()):
             return None
         if tensor.numel() == 1:
             return _lone_element(_LONE_ELEMENTS[tensor.dtype]) if tensor.dtype in _LONE_ELEMENTS else None
@@ -81,10 +86,10 @@ class TorchBackend:
         return _norm_by_numpy(_NUMPY_DTYPES[tensor.dtype], tensor.numel())
 
     def to_numpy(self, tensor: Any) -> NDArray[Any] | None:
-        if tensor.is_meta or is_wrapper(tensor) or tensor._is_zerotensor():
+        if tensor.is_meta or is_wrapper(tensor):
             return None
-        if _is_strided(tensor):
-            if not _is_backed(tensor):
+        if is_strided(tensor):
+            if not is_backed(tensor):
                 return None
             if tensor.is_cpu and tensor.dtype in _NUMPY_DTYPES and not (tensor.is_conj() or tensor.is_neg()):
                 return _window(tensor)
@@ -173,19 +178,19 @@ def _norm_by_copy(tensor: Any) -> float:
 def _window(tensor: Any) -> NDArray[Any]:
     dtype = _NUMPY_DTYPES[tensor.dtype]
     if not tensor.numel():
-        return np.empty(tensor.shape, dtype)
+        return np.empty(tensor.size(), dtype)
     strides = [stride * dtype.itemsize for stride in tensor.stride()]
     return np.ndarray(tensor.shape, dtype, _MEMORY, tensor.data_ptr() - _BASE, strides)
 
 
-def _is_strided(tensor: Any) -> bool:
+def is_strided(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
 
 
 def _is_dense(tensor: Any) -> bool:
     """Whether its elements fill one stretch of memory, in whatever order."""
     expected = 1
-    for stride, length in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+    for stride, length in sorted(zip(tensor.stride(), tensor.size(), strict=True)):
         if length > 1 and stride != expected:
             return False
         expected *= length
@@ -198,11 +203,15 @@ def _extent(offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> in
     return offset + 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
 
 
-def _is_backed(tensor: Any) -> bool:
+def is_backed(tensor: Any) -> bool:
     """Sharded training frees a parameter's storage and keeps the tensor."""
-    if torch._is_functional_tensor(tensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    if (
+        tensor._is_zerotensor()
+        or torch._is_functional_tensor(tensor)
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    ):
         return False
-    needed = _extent(tensor.storage_offset(), tensor.shape, tensor.stride()) * tensor.element_size()
+    needed = _extent(tensor.storage_offset(), tensor.size(), tensor.stride()) * tensor.element_size()
     return bool(needed <= tensor.untyped_storage().nbytes())
 
 
@@ -214,11 +223,11 @@ def _elements(tensor: Any) -> Any:
         return tensor.dequantize()
     if tensor.is_sparse:
         return tensor._values()
-    return tensor if _is_strided(tensor) else tensor.values()
+    return tensor if is_strided(tensor) else tensor.values()
 
 
 def _opaque_shape(tensor: Any) -> tuple[int, ...]:
-    return (tensor.numel(),) if tensor.is_nested else tuple(tensor.shape)
+    return (tensor.numel(),) if tensor.is_nested else tuple(tensor.size())  # A lazy parameter refuses `shape`.
 
 
 def _wider_dtype(tensor: Any) -> Any:

@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import torch
 from torch._C._dynamo import eval_frame
 
+from eagerdbg.recorder.patches import replace_attribute
 from eagerdbg.recorder.recorder import Recorder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,6 +21,13 @@ def never_compiled(function: Function) -> Function:
     return function
 
 
+def never_compiled_itself(function: Function) -> Function:
+    """For a wrapper around the program's code, which may well be meant to be compiled."""
+    skip, default = eval_frame._FrameAction.SKIP, eval_frame._FrameAction.DEFAULT
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, default))
+    return function
+
+
 def shielded(recorder: Recorder, callback: Callable[..., Any]) -> Callable[..., Any]:
     """The callback, made unable to raise into the program, and left out of compiled graphs."""
 
@@ -27,9 +36,35 @@ def shielded(recorder: Recorder, callback: Callable[..., Any]) -> Callable[..., 
         if torch.compiler.is_compiling() or not recorder.active:
             return None
         try:
-            return callback(*args)
+            with torch._C.DisableTorchFunction():
+                return callback(*args)
         except Exception as error:
             recorder.fail(error)
             return None
 
-    return functools.wraps(callback)(call)
+    return call
+
+
+def observe_calls(
+    recorder: Recorder,
+    owner: object,
+    name: str,
+    undo: ExitStack,
+    before: Callable[..., None] | None = None,
+    after: Callable[..., None] | None = None,
+) -> None:
+    """Have these called with the positional arguments of each call of `owner.name`."""
+    original = getattr(owner, name)
+    first, last = (callback and shielded(recorder, callback) for callback in (before, after))
+
+    @functools.wraps(original)
+    @never_compiled_itself
+    def observed(*args: Any, **kwargs: Any) -> Any:
+        if first:
+            first(*args)
+        result = original(*args, **kwargs)
+        if last:
+            last(*args)
+        return result
+
+    replace_attribute(owner, name, observed, undo)

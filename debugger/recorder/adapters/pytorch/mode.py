@@ -2,28 +2,33 @@
 
 import sys
 import threading
-from typing import Any
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from eagerdbg.log.entries import Stack
+from eagerdbg.log.entries import Site, Stack
 from eagerdbg.recorder.adapters.pytorch import places
 from eagerdbg.recorder.adapters.pytorch.autograd import ForwardOps
 from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
 from eagerdbg.recorder.adapters.pytorch.ops import (
     Op,
-    describe_op,
+    Ops,
     name_arguments,
     split_arguments,
     tensors_in,
     without_destinations,
 )
 from eagerdbg.recorder.adapters.pytorch.training import Observer, Training
-from eagerdbg.recorder.events import Call, Execution
+from eagerdbg.recorder.events import Call, Execution, Value
 from eagerdbg.recorder.tensors import Effect, Tensors
 
-_MAX_CALLS = 1 << 12  # Remembered for one op. An argument such as Adam's step size is new at every step.
+Result = TypeVar("Result")
+
+_LASTING_VARIANTS = 8
+_PASSING_VARIANTS = 1024
 _NO_KEYWORDS: dict[str, Any] = {}
 _Tensor = torch.Tensor
 _AccumulateGrad = torch._C._functions.AccumulateGrad
@@ -31,6 +36,11 @@ _current_node = torch._C._current_autograd_node
 _sequence_number = torch._C._autograd._get_sequence_nr
 _grad_enabled = torch.is_grad_enabled
 _getframe = sys._getframe
+_other_modes = torch._C._len_torch_dispatch_stack
+_has_torch_function = torch._C._has_torch_function
+
+
+_Before = tuple[Call, Observer | None, Execution | None, list[Any], list[Value], dict[Value, Any] | None]
 
 
 class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
@@ -38,15 +48,20 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self, tensors: Tensors, training: Training) -> None:
+    def __init__(self, tensors: Tensors, training: Training, ops: Ops) -> None:
         super().__init__()
         self.tensors = tensors
         self.recorder = tensors.recorder
         self.training = training
         self.forward_ops = ForwardOps()
-        self.ops: dict[int, Op] = {}
+        self.ops = ops
+        self.calls: defaultdict[Op, dict[Any, tuple[Call, Observer | None]]] = defaultdict(dict)
+        self.variants: Counter[Site] = Counter()
+        self.passing: deque[tuple[Op, tuple[Any, ...]]] = deque()
+        self.installed = False
         self.places: dict[Stack, places.Place] = {}
-        self.thread = threading.current_thread().name
+        self.thread = "MainThread"
+        self.thread_id = threading.get_ident()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -59,72 +74,89 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
     @never_compiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
-        recorder, tensors, training = self.recorder, self.tensors, self.training
+        if _other_modes():  # Only PyTorch's own lie beneath ours. They trace, and what they run is not the program.
+            return func(*args, **kwargs)
         if types and any(kind.__torch_dispatch__ is not _Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # The subclass goes first, and its ops on ordinary tensors come here.
-        if not recorder.active:
+        if _has_torch_function(args):  # A subclass has seen the call already, and must not see ours.
+            with torch._C.DisableTorchFunction():
+                return self.__torch_dispatch__(func, types, args, kwargs)
+        op = self.ops.known.get(id(func)) or self.guarded(self.ops.describe, func)
+        if op is None:
             return func(*args, **kwargs)
         try:
-            op = self.ops.get(id(func)) or self.ops.setdefault(id(func), describe_op(func))
+            before = None if op.ignored else self._before(op, args, kwargs)
         except Exception as error:
-            recorder.fail(error)
-            return func(*args, **kwargs)
-        if op.ignored:
+            before = None
+            self.recorder.fail(error)
+        if before is None:
             return op.run(*args, **kwargs)
-        try:
-            stack = recorder.stacks.capture(_getframe().f_back)
-            if recorder.steps.updated_at is not None:
-                recorder.steps.before_op(stack)
-
-            operands: list[Any] = []
-            key: list[Any] = []
-            if op.destinations:
-                split_arguments(without_destinations(op, args, kwargs), operands, key)
-            else:
-                split_arguments([*args, *kwargs.values()] if kwargs else args, operands, key)
-            values = []
-            for tensor in operands:
-                values.append(tensors.operand(tensor, stack, op.reads))
-
-            node, forward, arguments = _current_node(), None, len(key)
-            if node is not None:
-                forward = self.forward_ops.find(node)
-                key += (stack, forward and forward[3].site, type(node), _grad_enabled(), *kwargs)
-            else:
-                updating = training.in_optimizer or (
-                    training.updates_by_hand and training.is_update_by_hand(operands, values, stack)
-                )
-                key += (stack, updating, *kwargs)
-            call, observer = op.calls.get(tuple(key)) or self._new_call(op, key, arguments, kwargs, node, forward)
-            if call.site.forward_stack is None:
-                forward = None
-            copies = tensors.copy_ahead(call, operands, values) if op.writes else None
-        except Exception as error:
-            recorder.fail(error)
-            return func(*args, **kwargs)
+        call, observer, forward, operands, values, copies = before
 
         try:
             result = op.run(*args, **kwargs)
         except Exception as error:
-            recorder.commit_failure(call, forward, values, error)
+            self.guarded(self.recorder.commit_failure, call, forward, values, error)
             raise
 
         try:
             if op.writes:
-                written = op.written(args, kwargs)
-                made = [] if result is None or result is args[0] else _others(result, written)
+                made, written = op.results(result, args, kwargs)
             else:
                 made, written = [result] if type(result) is _Tensor else tensors_in(result), []
             if op.resizes:
-                tensors.resized([*made, *written])
-            execution = tensors.record(call, op.effect, operands, values, made, written, forward, copies)
+                self.tensors.resized([*made, *written])
+            execution = self.tensors.record(call, op.effect, operands, values, made, written, forward, copies)
             if (number := _sequence_number()) != self.forward_ops.next_number:
                 self.forward_ops.add(number, execution)
             if observer is not None:
                 observer(execution)
         except Exception as error:
-            recorder.fail(error)
+            self.recorder.fail(error)
         return result
+
+    def _before(self, op: Op, args: Any, kwargs: dict[str, Any]) -> _Before | None:
+        """Find out what has to be known before the op runs, or return None if it is not to be recorded."""
+        recorder, steps = self.recorder, self.recorder.steps
+        if not (recorder.recording or (recorder.active and steps.updated_at)):
+            return None
+        stack = recorder.stacks.capture(_getframe(1).f_back)
+        if steps.updated_at is not None:
+            steps.before_op(stack)
+        if not recorder.recording:
+            return None
+
+        operands: list[Any] = []
+        key: list[Any] = []
+        if op.destinations:
+            split_arguments(without_destinations(op, args, kwargs), operands, key)
+        else:
+            split_arguments([*args, *kwargs.values()] if kwargs else args, operands, key)
+        values, operand, reads = [], self.tensors.operand, op.reads
+        for tensor in operands:
+            values.append(operand(tensor, stack, reads))
+
+        node, forward, arguments = _current_node(), None, len(key)
+        if node is not None:
+            forward = self.forward_ops.find(node)
+            key += (stack, forward and forward[3].site, type(node), _grad_enabled(), *kwargs)
+        else:
+            training = self.training
+            updating = training.updating_thread == self.thread_id or (
+                training.updates_by_hand and training.is_update_by_hand(operands, values, stack)
+            )
+            key += (stack, updating, *kwargs)
+        call, observer = self.calls[op].get(tuple(key)) or self._new_call(op, key, arguments, kwargs, node, forward)
+        copies = self.tensors.copy_ahead(call, operands, values) if op.writes else None
+        return call, observer, forward if call.site.forward_stack else None, operands, values, copies
+
+    def guarded(self, work: Callable[..., Result], *args: Any) -> Result | None:
+        """Do some recording, which must not raise into the program."""
+        try:
+            return work(*args) if self.recorder.active else None
+        except Exception as error:
+            self.recorder.fail(error)
+            return None
 
     def _new_call(
         self, op: Op, key: list[Any], arguments: int, kwargs: dict[str, Any], node: Any, forward: Execution | None
@@ -142,13 +174,21 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
                 forward_stack, derivative = forward and self._forward_stack(forward, place), node.name()
         site = self.recorder.site(op.name, phase, stack, forward_stack, derivative, "", self.thread)
         call = self.recorder.call(site, name_arguments(op, key[:arguments], list(kwargs)))
-        observer = self.training.observer_for(call.operation.name, place, phase)
+        observer = self.training.observer_for(call.operation.name, phase)
         if type(node) is _AccumulateGrad and observer is None:
             observer = self._accumulated
-        if len(op.calls) >= _MAX_CALLS:
-            op.calls.clear()
-        op.calls[tuple(key)] = call, observer
+        self._remember(op, tuple(key), call, observer)
         return call, observer
+
+    def _remember(self, op: Op, key: tuple[Any, ...], call: Call, observer: Observer | None) -> None:
+        """A site's first few sets of arguments for good. Others, such as Adam's step size, come and go."""
+        self.calls[op][key] = call, observer
+        self.variants[call.site] += 1
+        if self.variants[call.site] > _LASTING_VARIANTS:
+            self.passing.append((op, key))
+            if len(self.passing) > _PASSING_VARIANTS:
+                oldest, its_key = self.passing.popleft()
+                self.calls[oldest].pop(its_key, None)
 
     def _forward_stack(self, forward: Execution, place: places.Place) -> Stack:
         site = forward[3].site
@@ -165,7 +205,3 @@ def _phase(op: Op, place: places.Place, stack: Stack) -> str:
     if place.in_backward:
         return "backward"
     return "data" if place.in_data_loader or (op.effect is Effect.ENTERS and not stack.module) else "forward"
-
-
-def _others(result: Any, written: list[Any]) -> list[Any]:
-    return [tensor for tensor in tensors_in(result) if not any(tensor is other for other in written)]

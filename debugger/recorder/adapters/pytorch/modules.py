@@ -16,6 +16,7 @@ from eagerdbg.recorder.tensors import Tensors
 
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 _MAX_INPUTS = 64
+_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor  # By `vmap` or `grad`: it has no storage.
 
 
 @dataclass(slots=True)
@@ -23,14 +24,16 @@ class _Known:
     watcher: weakref.ref[Any]
     path: str
     prefix: str  # Of the names of its tensors.
+    named_in: int = -1  # The stretch of the recording in which they were last named.
 
 
 def local_tensor(tensor: Any) -> Any:
     """The ordinary tensor that holds this process's share of the elements, or None."""
-    if type(tensor) is torch.nn.Parameter or type(tensor) is torch.Tensor:
-        return tensor
-    tensor = getattr(tensor, "_local_tensor", tensor)
-    return None if tensor is None or torch.nn.parameter.is_lazy(tensor) or is_wrapper(tensor) else tensor
+    if type(tensor) is not torch.nn.Parameter and type(tensor) is not torch.Tensor:
+        tensor = getattr(tensor, "_local_tensor", tensor)
+        if not isinstance(tensor, torch.Tensor) or torch.nn.parameter.is_lazy(tensor) or is_wrapper(tensor):
+            return None
+    return None if _is_transformed(tensor) else tensor
 
 
 class Modules:
@@ -47,19 +50,30 @@ class Modules:
         module = variables["self"]
         known = self._known.get(id(module)) or self._register(module, caller)
         if not caller.module:
-            self._enter_from_outside(module, [variables["args"], variables["kwargs"]], caller)
-        self._name_tensors(module, known.prefix, caller)
+            if module.training and torch.is_grad_enabled() and (module._parameters or module._modules):
+                self._recorder.steps.before_training_pass()
+            self._recorder.steps.before_op(caller)
+        if self._recorder.recording:
+            if not caller.module:
+                self._mark_inputs([variables["args"], variables["kwargs"]], caller)
+            if known.named_in != self._recorder.first_continuous_id:
+                self._name_family(module, caller)
+            self._name_tensors(module, known.prefix, caller)
         return known.path
 
-    def _enter_from_outside(self, module: Any, arguments: Any, caller: Stack) -> None:
-        if module.training and torch.is_grad_enabled() and (module._parameters or module._modules):
-            self._recorder.steps.before_training_pass()
-        self._recorder.steps.before_op(caller)
+    def _mark_inputs(self, arguments: Any, caller: Stack) -> None:
         for tensor in map(local_tensor, tensors_in(arguments)[:_MAX_INPUTS]):
             if tensor is not None and not tensor.requires_grad:
                 value = self._tensors.operand(tensor, caller, reads=False)
                 self._tensors.add_digest(tensor, value)
                 self._recorder.mark(value, Role.INPUT, caller)
+
+    def _name_family(self, root: Any, stack: Stack) -> None:
+        """Some modules, such as a ParameterList, hold tensors and are never called."""
+        for module in root.modules():
+            if known := self._known.get(id(module)):
+                known.named_in = self._recorder.first_continuous_id
+                self._name_tensors(module, known.prefix, stack, rename=True)
 
     def _register(self, module: Any, caller: Stack) -> _Known:
         """Paths are those of `named_modules`. A top-level module, whose own would be empty, goes by its class."""
@@ -71,14 +85,13 @@ class Modules:
             key = id(child)
             watcher = weakref.ref(child, lambda _, key=key: self._known.pop(key, None))  # type: ignore[misc]
             shown = label if not path else f"{label}.{path}" if caller.module else path
-            known = self._known[key] = _Known(watcher, shown, f"{prefix}{path}." if path else prefix)
-            self._name_tensors(child, known.prefix, caller, rename=True)
+            self._known[key] = _Known(watcher, shown, f"{prefix}{path}." if path else prefix)
         return self._known[id(module)]
 
     def _distinguishing_prefix(self, root: Any, label: str) -> str:
         """An actor and a critic may both have a `0.weight`: the second becomes `Sequential#2.0.weight`."""
         self._roots[label] += 1
-        names = [*root._modules, *root._parameters]
+        names = [*root._modules.keys(), *root._parameters.keys()]
         family = {id(module) for module in root.modules()}
         if any(name in self._owners and id(self._owners[name]) not in family for name in names):
             return f"{label}#{self._roots[label]}."
@@ -90,13 +103,8 @@ class Modules:
         for role, members in ((Role.PARAMETER, module._parameters), (Role.BUFFER, module._buffers)):
             for name in members.keys():  # noqa: SIM118 (a scripted module's members are no dict)
                 tensor = members[name]
-                if tensor is not None and (tensor := local_tensor(tensor)) is not None and _is_unwrapped(tensor):
+                if tensor is not None and (tensor := local_tensor(tensor)) is not None:
                     home = self._tensors.storage_of(tensor)
                     if rename or home is None or home.name is None:
                         with unobserved():
                             self._tensors.name(tensor, role, self._recorder.text(prefix + name), stack)
-
-
-def _is_unwrapped(tensor: Any) -> bool:
-    """`functional_call` under `vmap` or `grad` puts wrappers without storage in a module."""
-    return not torch._C._functorch.is_functorch_wrapped_tensor(tensor)

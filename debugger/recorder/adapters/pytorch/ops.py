@@ -1,19 +1,20 @@
 """What the adapter needs to know of each PyTorch op, read once from its schema."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from eagerdbg.recorder.adapters.pytorch.backend import dtype_name
-from eagerdbg.recorder.events import Call
+from eagerdbg.recorder.adapters.pytorch.keys import runner_for
 from eagerdbg.recorder.tensors import Effect
 from eagerdbg.vocabulary import common_name
 
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
 _BOOKKEEPING = {"profiler", "prim"}  # Namespaces whose ops touch no values.
+_COLLECTIVES = {"c10d", "_c10d_functional"}
 _RESIZES = {"resize_", "resize_as_", "set_"}
 # They write their first argument without reading it, so it is not an operand.
 _OVERWRITES = {
@@ -46,19 +47,45 @@ class Op:
     training_flag: int | None = None  # If set, it writes only when this argument is true.
     resizes: bool = False
     ignored: bool = False
-    calls: dict[Any, tuple[Call, Any]] = field(default_factory=dict)
 
-    def written(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    def results(self, result: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+        """For an op that writes to its arguments: the tensors that it made, and those that it wrote."""
+        if self.writes == (0,) and args and result is args[0] and self.effect is Effect.COMPUTES:
+            return [], [result]
         if self.training_flag is not None and not args[self.training_flag]:
-            return []
-        return tensors_in([args[i] if i < len(args) else kwargs.get(self.parameters[i]) for i in self.writes])
+            return tensors_in(result), []
+        written = tensors_in([args[i] if i < len(args) else kwargs.get(self.parameters[i]) for i in self.writes])
+        if self.effect is Effect.RECEIVES:
+            return written, []
+        known = set(map(id, written))
+        return [tensor for tensor in tensors_in(result) if id(tensor) not in known], written
 
 
-def describe_op(func: Any) -> Op:
+class Ops:
+    """The ops met so far, by the id of their overload. All threads share it."""
+
+    def __init__(self) -> None:
+        self.known: dict[int, Op] = {}
+        self._complex_in_use = False
+
+    def describe(self, func: Any) -> Op:
+        return self.known.setdefault(id(func), _describe(func, self._complex_in_use))
+
+    def expect_complex(self) -> None:
+        """From the first complex tensor on, any kernel may conjugate lazily."""
+        if not self._complex_in_use:
+            self._complex_in_use = True
+            for op in list(self.known.values()):
+                op.run = _describe(op.func, True).run
+
+
+def _describe(func: Any, complex_in_use: bool) -> Op:
     if not isinstance(func, torch._ops.OpOverload):
         return Op(func, f"higher_order.{func.name()}.default", func)
     short, parameters = func._opname, func._schema.arguments
-    op = Op(func, str(func), func._op, parameters=tuple(parameter.name for parameter in parameters))
+    op = Op(
+        func, str(func), runner_for(func, complex_in_use), parameters=tuple(parameter.name for parameter in parameters)
+    )
     op.writes = tuple(i for i, each in enumerate(parameters) if each.alias_info and each.alias_info.is_write)
     op.destinations = frozenset(parameter.name for parameter in parameters if parameter.is_out)
     op.ignored = func.namespace in _BOOKKEEPING or short.startswith("sym_")
@@ -68,14 +95,32 @@ def describe_op(func: Any) -> Op:
     if short in _BATCH_NORMS:
         op.writes = op.parameters.index("running_mean"), op.parameters.index("running_var")
         op.training_flag = op.parameters.index("training")
-    if common_name(op.name) == "enter":
+    if func.namespace in _COLLECTIVES:
+        _describe_collective(op, short)
+    elif common_name(op.name) == "enter":
         op.effect, op.destinations = Effect.ENTERS, frozenset(op.parameters)
     elif common_name(op.name) == "empty":
         op.effect = Effect.ALLOCATES
     elif func.is_view or short in _UNDECLARED_VIEWS or torch.Tag.inplace_view in func.tags:
         op.effect, op.writes = Effect.VIEWS, ()
-    op.reads = op.effect is Effect.COMPUTES and not (short.endswith("_like") or short.startswith(("new_", "is_")))
+    op.reads = op.effect in (Effect.COMPUTES, Effect.RECEIVES) and not (
+        short.endswith("_like") or short.startswith(("new_", "is_"))
+    )
     return op
+
+
+def _describe_collective(op: Op, name: str) -> None:
+    """A collective returns before its results arrive, and the schemas of c10d do not say what it writes."""
+    if name in ("wait_tensor", "_wrap_tensor_autograd"):
+        op.effect = Effect.VIEWS
+    elif "barrier" in name or name == "check_for_nan":
+        op.effect, op.ignored = Effect.VIEWS, True
+    elif "send" not in name:
+        op.effect = Effect.RECEIVES
+        if op.func.namespace == "c10d":
+            op.writes = (0,)
+            if op.parameters[0].startswith("output") or "recv" in name:
+                op.destinations = frozenset(op.parameters[:1])
 
 
 def split_arguments(arguments: Any, operands: list[Any], signature: list[Any]) -> None:
@@ -126,6 +171,6 @@ def tensors_in(value: Any) -> list[Any]:
     if isinstance(value, torch.Tensor):
         return [value]
     found: list[Any] = []
-    for item in value if isinstance(value, (list, tuple)) else value.values() if isinstance(value, dict) else ():
+    for item in value if isinstance(value, (list, tuple)) else value.values() if isinstance(value, Mapping) else ():
         found += [item] if type(item) in _TENSORS else tensors_in(item)
     return found

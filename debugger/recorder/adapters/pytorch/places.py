@@ -9,8 +9,6 @@ from eagerdbg.log.layout import Owner
 class Place(NamedTuple):
     in_backward: bool
     in_data_loader: bool
-    seeds_backward: bool  # It makes the first gradient, from the loss.
-    scales_loss: bool
     in_hook: bool  # The backward pass has called back into code that is not a derivative.
     in_custom_backward: bool
 
@@ -35,8 +33,6 @@ def place_of(stack: Stack) -> Place:
     return Place(
         in_backward=depth is not None,
         in_data_loader=any(_is_in(frame, "utils/data/") for frame in frames),
-        seeds_backward=bool(frames) and frames[0].function == "_make_grads",
-        scales_loss=bool(frames) and frames[0].function == "scale" and _is_in(frames[0], "amp/grad_scaler.py"),
         in_hook=not custom and any(frame.owner is not Owner.FRAMEWORK for frame in called_back),
         in_custom_backward=custom,
     )

@@ -1,17 +1,18 @@
 """The settings that can make two runs of one program differ."""
 
 import sys
-from contextlib import ExitStack
+from typing import Any
 
 import torch
 
 from eagerdbg.recorder.adapters.pytorch.backend import dtype_name
+from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
 from eagerdbg.recorder.recorder import Recorder
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "accelerate", "lightning", "pytorch_lightning", "timm")
 
 
-def watch_settings(recorder: Recorder, undo: ExitStack) -> None:
+def watch_settings(recorder: Recorder) -> None:
     """Programs choose their settings after the import, so look again after the first step and at the end."""
 
     def note() -> None:
@@ -19,7 +20,7 @@ def watch_settings(recorder: Recorder, undo: ExitStack) -> None:
 
     note()
     recorder.after_first_step.append(note)
-    undo.callback(note)
+    recorder.on_close.append(note)
 
 
 def current_settings() -> dict[str, object]:
@@ -32,6 +33,10 @@ def current_settings() -> dict[str, object]:
         "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
         "cpu matmul precision": _precision("mkldnn", "matmul"),
     }
+    if torch.initial_seed() < 2**32:  # One that the program did not choose is all but sure to be larger.
+        settings["seed"] = torch.initial_seed()
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        settings |= {"rank": torch.distributed.get_rank(), "world size": torch.distributed.get_world_size()}
     if torch.cuda.is_initialized():
         settings |= {
             "device model": torch.cuda.get_device_name(),
@@ -42,6 +47,13 @@ def current_settings() -> dict[str, object]:
             "cudnn deterministic": backends.cudnn.deterministic,
         }
     return settings
+
+
+def optimizer_settings(optimizer: Any) -> dict[str, object]:
+    """Those of its first group. The learning rate changes as the run goes, and is in the arguments of its ops."""
+    group = optimizer.param_groups[0].items() if optimizer.param_groups else ()
+    plain = [(name, value) for name, value in group if name != "lr" and isinstance(value, (int, float, tuple))]
+    return {f"{type(optimizer).__name__} {name}": value for name, value in plain if not tensors_in(value)}
 
 
 def _precision(backend: str, op: str) -> str:

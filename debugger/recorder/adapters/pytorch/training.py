@@ -1,85 +1,154 @@
-"""Recognises the parts of a training loop: the loss, the loss scaler, the update and the step."""
+"""Recognises the parts of a training loop: the loss, the loss scaler, the update and the step.
+
+It watches Python functions and not ops, so that it goes on counting steps while the mode is off.
+"""
 
 import gc
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from typing import Any
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
-from eagerdbg.recorder.adapters.pytorch.guards import shielded
+from eagerdbg.recorder.adapters.pytorch.guards import observe_calls, shielded
 from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
-from eagerdbg.recorder.adapters.pytorch.places import Place
-from eagerdbg.recorder.events import Execution, Update, Value
+from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
+from eagerdbg.recorder.adapters.pytorch.settings import optimizer_settings
+from eagerdbg.recorder.events import Execution, Value
+from eagerdbg.recorder.stacks import caller_of_ours
 from eagerdbg.recorder.tensors import Tensors
 
 Observer = Callable[[Execution], None]
+Trained = list[tuple[Any, Any]]  # Parameters with their gradients.
+
+_STEP_CODE = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
+
+
+class Watcher(Protocol):
+    def add_loss(self, loss: Any, stack: Stack) -> None: ...
+    def check(self, trained: Trained, stack: Stack) -> None: ...
 
 
 class Training:
     def __init__(self, tensors: Tensors) -> None:
         self._tensors = tensors
         self._recorder = tensors.recorder
-        self.in_optimizer = False
+        self.updating_thread = 0  # The id of the thread that is inside an optimizer's update, or 0.
         self.updates_by_hand = False  # The program runs backward passes and has no optimizer object.
+        self.watcher: Watcher | None = None
+        self.after_update: Callable[[], None] = lambda: None
         self._looked_for_optimizers = False
+        self._made_optimizer = False
         self._loss_is_marked = False
+        self._suspended = False
+        self._kinds_noted: set[type] = set()
         self._step_frame = 0  # The id of the frame of the `Optimizer.step` in progress.
 
     def attach(self, undo: ExitStack) -> None:
-        undo.callback(register_optimizer_step_pre_hook(shielded(self._recorder, self._before_step)).remove)
-        undo.callback(register_optimizer_step_post_hook(shielded(self._recorder, self._after_step)).remove)
+        recorder = self._recorder
+        undo.callback(register_optimizer_step_pre_hook(shielded(recorder, self._before_step)).remove)
+        undo.callback(register_optimizer_step_post_hook(shielded(recorder, self._after_step)).remove)
+        observe_calls(
+            recorder, torch.autograd, "_engine_run_backward", undo, self._before_backward, self._after_backward
+        )
+        observe_calls(recorder, torch.amp.GradScaler, "scale", undo, after=self._scaled)
+        observe_calls(recorder, torch.amp.GradScaler, "update", undo, after=self._scale_updated)
+        observe_calls(recorder, torch.optim.Optimizer, "__init__", undo, after=self._optimizer_made)
 
-    def observer_for(self, op_name: str, place: Place, phase: str) -> Observer | None:
-        """What else to do after each execution of this op from this place."""
-        if place.seeds_backward:
-            return self._seeded_backward
-        if place.scales_loss and op_name == "mul":
-            return self._scaled_loss
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For a backward pass that is ours."""
+        self._suspended = True
+        try:
+            yield
+        finally:
+            self._suspended = False
+
+    def observer_for(self, op_name: str, phase: str) -> Observer | None:
+        """What else to do after each execution of this op."""
         if op_name == "read" and phase != "optimizer":
-            return lambda execution: self._mark(execution, Role.READ)
-        return {"unscale": self._unscaled, "amp_update_scale": self._updated_scale}.get(op_name)
+            return lambda execution: self._recorder.mark(execution[5][0], Role.READ, execution[3].site.stack)
+        return self._unscaled if op_name == "unscale" else None
 
-    def _mark(self, execution: Execution, role: Role, operand: int = 0) -> None:
-        self._recorder.mark(execution[5][operand], role, execution[3].site.stack)
+    def _optimizer_made(self, *args: Any) -> None:
+        self._made_optimizer = True
 
-    def _scaled_loss(self, execution: Execution) -> None:
-        self._mark(execution, Role.LOSS)
-        self._mark(execution, Role.LOSS_SCALE, 1)
-        self._loss_is_marked = True  # The scaled loss may overflow with no harm done.
+    def _here(self) -> Stack:
+        """The stack of the call that is being observed: the same before it and after it."""
+        stack = self._recorder.stacks.capture(caller_of_ours())
+        self._recorder.steps.before_op(stack)
+        return stack
 
-    def _seeded_backward(self, execution: Execution) -> None:
-        if not self._loss_is_marked:
-            self._mark(execution, Role.LOSS)
-        self._loss_is_marked = False
-        self.before_backward(execution[3].site.stack)
+    def _mark(self, tensors: Any, role: Role, stack: Stack) -> None:
+        for tensor in map(local_tensor, tensors_in(tensors)):
+            if tensor is None or tensor.numel() != 1:
+                continue
+            if self._recorder.recording:
+                self._recorder.mark(self._tensors.operand(tensor, stack), role, stack)
+            elif self.watcher and role is Role.LOSS:
+                self.watcher.add_loss(tensor.reshape(()), stack)
 
-    def before_backward(self, stack: Stack) -> None:
-        if not self._looked_for_optimizers:
-            self._looked_for_optimizers = True
-            self._recorder.steps.expected_updaters = {id(optimizer) for optimizer in _living_optimizers()}
-            self.updates_by_hand = not self._recorder.steps.expected_updaters
-        if self.updates_by_hand:
-            self._recorder.steps.after_update(stack)
+    def _scaled(self, scaler: Any, outputs: Any = None, *rest: Any) -> None:
+        if scaler.is_enabled() and outputs is not None:
+            stack = self._here()
+            self._mark(scaler._scale, Role.LOSS_SCALE, stack)
+            self._mark(outputs, Role.LOSS, stack)
+            self._loss_is_marked = True  # The scaled loss may overflow with no harm done.
 
     def _unscaled(self, execution: Execution) -> None:
-        for operand in range(len(execution[5]) - 2):  # The last two are the scaler's own.
-            self._mark(execution, Role.REJECTED, operand)
+        for value in execution[5][:-2]:  # The last two are the scaler's own.
+            self._recorder.mark(value, Role.REJECTED, execution[3].site.stack)
 
-    def _updated_scale(self, execution: Execution) -> None:
-        self._recorder.steps.after_update(execution[3].site.stack)
+    def _scale_updated(self, scaler: Any, *rest: Any) -> None:
+        """This ends a step even when the optimizer was skipped."""
+        if scaler.is_enabled():
+            self._end_update(self._here(), updater=None)
+
+    def _before_backward(self, roots: Any, *rest: Any) -> None:
+        if self._suspended or torch._C._current_autograd_node() is not None:
+            return
+        stack = self._here()
+        self._recorder.steps.before_update(stack)  # Only a backward pass that stands for an update is known by it.
+        if not self._loss_is_marked:
+            self._mark(roots, Role.LOSS, stack)
+        self._loss_is_marked = False
+        if not self._looked_for_optimizers:
+            self._looked_for_optimizers = True
+            optimizers = _living_optimizers()
+            self._recorder.steps.expected_updaters = set(map(id, optimizers))
+            # One that is older than the recording may be left over from another model, as in a notebook.
+            self.updates_by_hand = not self._made_optimizer and not (optimizers and _train_any(optimizers, roots))
+
+    def _after_backward(self, *args: Any) -> None:
+        if self.updates_by_hand and not self._suspended and torch._C._current_autograd_node() is None:
+            stack = self._here()
+            self._end_update(stack, updater=stack)
+
+    def _end_update(self, stack: Stack, updater: Hashable | None) -> None:
+        if self.watcher:
+            self.watcher.check([], stack)  # The losses of a step in which no optimizer ran.
+        self._recorder.steps.after_update(stack, updater)
+        self.after_update()
 
     def is_update_by_hand(self, operands: Sequence[Any], values: Sequence[Value], stack: Stack) -> bool:
         if self._recorder.steps.updated_at is None or stack.module:
             return False
         for tensor, value in zip(operands, values, strict=True):
             if value.home.name is None and tensor.requires_grad and tensor.is_leaf and not torch.is_grad_enabled():
-                self.name_loose_parameter(tensor, stack)
+                self._name_loose_parameter(tensor, stack)
         return any(value.home.role in (Role.PARAMETER, Role.GRADIENT) for value in values)
+
+    def is_update(self, written: Sequence[Any], stack: Stack) -> bool:
+        """For compiled code, in which an optimizer's hooks do not run."""
+        updates = not stack.module and any(tensor.requires_grad and tensor.is_leaf for tensor in written)
+        if updates and not self.updating_thread:
+            self._recorder.steps.after_update(stack)
+        return updates or self.updating_thread == threading.get_ident()
 
     def accumulated(self, parameter: Any, execution: Execution) -> None:
         """A gradient has reached a leaf, in a program with no optimizer to say which tensors it trains."""
@@ -88,18 +157,19 @@ class Training:
         if (tensor := local_tensor(parameter)) is not None:
             home = self._tensors.storage_of(tensor)
             if home is None or home.name is None:
-                self.name_loose_parameter(tensor, execution[3].site.stack)
+                self._name_loose_parameter(tensor, execution[3].site.stack)
 
-    def name_loose_parameter(self, tensor: Any, stack: Stack) -> Value:
-        variables = vars(sys.modules["__main__"]).items()
+    def _name_loose_parameter(self, tensor: Any, stack: Stack) -> Value:
+        variables = list(vars(sys.modules["__main__"]).items())
         name = next((name for name, value in variables if value is tensor), f"parameter{list(tensor.shape)}")
         return self._tensors.name(tensor, Role.PARAMETER, self._recorder.text(name), stack)
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.in_optimizer and self._step_is_running():
+        if self.updating_thread and self._step_is_running():
             return None  # One optimizer wraps another.
         self.updates_by_hand = False
         self._looked_for_optimizers = True
+        self._note_settings(optimizer)
         self._step_frame = id(_step_frame())
         stack = self._recorder.stacks.capture(_step_frame())
         self._recorder.steps.before_op(stack)
@@ -110,7 +180,7 @@ class Training:
             return None
 
         def closure_then_update(*given: Any, **named: Any) -> Any:
-            self.in_optimizer = False
+            self.updating_thread = 0
             loss = closure(*given, **named)
             shielded(self._recorder, self._begin_update)(optimizer, stack)
             return loss
@@ -119,19 +189,32 @@ class Training:
             return (args[0], closure_then_update, *args[2:]), kwargs
         return args, {**kwargs, "closure": closure_then_update}
 
+    def _note_settings(self, optimizer: Any) -> None:
+        if type(optimizer) not in self._kinds_noted:
+            self._kinds_noted.add(type(optimizer))
+            self._recorder.settings(optimizer_settings(optimizer))
+
     def _begin_update(self, optimizer: Any, stack: Stack) -> None:
-        parameters, gradients = [], []
-        for parameter, gradient in _trained_tensors(optimizer):
-            value = self._tensors.operand(parameter, stack)
-            parameters.append(value if value.home.name else self.name_loose_parameter(parameter, stack))
-            gradients.append(self._tensors.operand(gradient, stack))
-        self._recorder.queue(Update(self._recorder.moment(stack), parameters, gradients))
-        self.in_optimizer = True
+        if self._recorder.recording:
+            self.report_update(_trained_tensors(optimizer), stack)
+        elif self.watcher:
+            # A fused optimizer is given a loss scaler's verdict, and skips the update by itself.
+            self.watcher.check([] if getattr(optimizer, "found_inf", False) else _trained_tensors(optimizer), stack)
+        self.updating_thread = threading.get_ident()
+
+    def report_update(self, trained: Trained, stack: Stack) -> None:
+        parameters, gradients, operand = [], [], self._tensors.operand
+        for parameter, gradient in trained:
+            value = operand(parameter, stack)
+            parameters.append(value if value.home.name else self._name_loose_parameter(parameter, stack))
+            gradients.append(operand(gradient, stack))
+        self._recorder.update(stack, parameters, gradients)
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if id(_step_frame()) == self._step_frame:
-            self.in_optimizer = False
-            self._recorder.steps.after_update(self._recorder.stacks.capture(_step_frame()), id(optimizer))
+        frame = _step_frame()
+        if id(frame) == self._step_frame:
+            self.updating_thread = 0
+            self._end_update(self._recorder.stacks.capture(frame), id(optimizer))
 
     def _step_is_running(self) -> bool:
         frame = _step_frame().f_back
@@ -147,17 +230,14 @@ def _step_frame() -> Any:
     return frame
 
 
-_STEP_CODE = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
-
-
-def _trained_tensors(optimizer: Any) -> Iterator[tuple[Any, Any]]:
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            gradient = parameter.grad
-            if gradient is not None:
-                pair = local_tensor(parameter), local_tensor(gradient)
-                if pair[0] is not None and pair[1] is not None:
-                    yield pair
+def _trained_tensors(optimizer: Any) -> Trained:
+    pairs = [
+        (local_tensor(parameter), local_tensor(gradient))
+        for group in optimizer.param_groups
+        for parameter in group["params"]
+        if (gradient := parameter.grad) is not None
+    ]
+    return [pair for pair in pairs if pair[0] is not None and pair[1] is not None]
 
 
 def _living_optimizers() -> list[Any]:
@@ -166,3 +246,17 @@ def _living_optimizers() -> list[Any]:
         kinds += kind.__subclasses__()
     wanted = set(kinds)
     return [each for each in gc.get_objects() if type(each) in wanted]
+
+
+def _train_any(optimizers: list[Any], losses: Any) -> bool:
+    """Whether one of the optimizers holds a leaf of the losses' graph."""
+    held = {id(each) for optimizer in optimizers for group in optimizer.param_groups for each in group["params"]}
+    nodes = [loss.grad_fn for loss in tensors_in(losses) if loss.grad_fn is not None]
+    visited = set(nodes)
+    for node in nodes:
+        if id(getattr(node, "variable", None)) in held:
+            return True
+        following = {each for each, _ in node.next_functions if each is not None} - visited
+        nodes += following
+        visited |= following
+    return False

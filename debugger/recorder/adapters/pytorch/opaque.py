@@ -1,0 +1,88 @@
+"""Runs a piece of the program with the mode off, and records it as one op."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from eagerdbg.log.entries import Stack
+from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
+from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
+from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
+from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
+from eagerdbg.recorder.adapters.pytorch.presence import active_mode, mode_removed
+from eagerdbg.recorder.events import Execution, Value
+from eagerdbg.recorder.tensors import Effect
+
+_PYTHON = torch._C.DispatchKey.Python
+_MAX_NODES = 1 << 14
+
+
+class _Opaque:
+    """One execution, from before it runs to after."""
+
+    def __init__(self, mode: RecordingMode, given: Any) -> None:
+        self.mode = mode
+        self.stack: Stack = mode.recorder.stacks.capture(sys._getframe())
+        mode.recorder.steps.before_op(self.stack)
+        self.operands = _ordinary_tensors(given) if mode.recorder.recording else []
+        self.values: list[Value] = [mode.tensors.operand(tensor, self.stack) for tensor in self.operands]
+        self.versions = list(map(_version, self.operands))
+
+    def record(self, op_type: str, graph_id: str, result: Any, node: Any = None) -> Execution | None:
+        recorder = self.mode.recorder
+        if not recorder.recording:
+            return None
+        written = [tensor for tensor, old in zip(self.operands, self.versions, strict=True) if _version(tensor) != old]
+        made = [tensor for tensor in _ordinary_tensors(result) if not any(tensor is other for other in written)]
+        forward = node and self.mode.forward_ops.find(node)
+        phase = "backward" if node else "optimizer" if self.mode.training.is_update(written, self.stack) else "forward"
+        derivative = node.name() if node else ""
+        site = recorder.site(
+            op_type, phase, self.stack, forward and forward[3].site.stack, derivative, graph_id, self.mode.thread
+        )
+        call = recorder.call(site, {"operands": [{"operand": n} for n in range(len(self.values))]})
+        execution = self.mode.tensors.record(call, Effect.COMPUTES, self.operands, self.values, made, written, forward)
+        self.mode.forward_ops.add(torch._C._autograd._get_sequence_nr(), execution, _MAX_NODES)
+        return execution
+
+
+@never_compiled
+def run_opaque(op_type: str, graph_id: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    mode = active_mode()
+    if mode is None:
+        return function(*args)
+    opaque = mode.guarded(_Opaque, mode, args)
+    with mode_removed(mode):
+        result = function(*args)
+        if opaque:
+            mode.guarded(opaque.record, op_type, graph_id, result)
+    return result
+
+
+def make_backward_opaque(node: Any, op_type: str, graph_id: str = "") -> None:
+    """If the node raises, its second hook is skipped, and the autograd engine restores the key by itself."""
+    running: list[_Opaque | None] = []
+
+    def before(gradients: Any) -> None:
+        if (mode := active_mode()) is not None:
+            running.append(mode.guarded(_Opaque, mode, gradients))
+            torch._C._dispatch_tls_set_dispatch_key_excluded(_PYTHON, True)
+
+    def after(results: Any, gradients: Any) -> None:
+        if running:
+            torch._C._dispatch_tls_set_dispatch_key_excluded(_PYTHON, False)
+            if opaque := running.pop():
+                opaque.mode.guarded(opaque.record, op_type, graph_id, results, torch._C._current_autograd_node())
+
+    node.register_prehook(before)
+    node.register_hook(after)
+
+
+def _ordinary_tensors(value: Any) -> list[Any]:
+    return [tensor for tensor in map(local_tensor, tensors_in(value)) if tensor is not None]
+
+
+def _version(tensor: Any) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
