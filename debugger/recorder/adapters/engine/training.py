@@ -19,13 +19,16 @@ class Training:
         self._steps = tensors.recorder.steps
         self.by_hand = False  # The program takes gradients and has no optimizer object.
         self._has_optimizer = False
+        self._backward: Stack | None = None  # Where the latest backward pass started, in such a program.
         self.entered: tuple[Value, Stack] | None = None  # An input, unless it is about to become a parameter.
 
     def before_work(self, stack: Stack, starts_pass: bool) -> None:
-        """Call it if `steps.updated_at` is set. A line such as `grad(loss)(w)` may be the whole of its loop."""
+        """Call it if `steps.updated_at` is set. The line that starts the backward pass may be its loop's first."""
         self._steps.before_op(stack)
         if starts_pass and self.by_hand:
-            self._steps.before_update(stack)
+            self._steps.before_update(stack)  # `grad`, or a computation, is called from the same place again.
+            if self._steps.updated_at is self._backward:
+                self._steps.after_update(stack)  # The update begins here, and the backward pass's line is above it.
 
     def mark_input(self) -> None:
         entered, self.entered = self.entered, None
@@ -35,6 +38,7 @@ class Training:
     def loss(self, loss: Cell, stack: Stack) -> None:
         self.by_hand = not self._has_optimizer
         if self.by_hand:
+            self._backward = stack
             self._steps.after_update(stack, stack)
         if self._recorder.recording:
             self._recorder.mark(self._tensors.operand(loss, stack), Role.LOSS, stack)
