@@ -102,6 +102,8 @@ def _plain(argument: Any) -> Any:
     kind = type(argument)
     if argument is None or kind is int:
         return argument
+    if kind is str and argument.lower() in ("inf", "+inf", "-inf", "nan"):  # As in `np.float32("inf")`.
+        return float(argument)
     if kind is str or kind is complex:
         return str(argument)[:_MAX_TEXT]
     if issubclass(kind, np.dtype):

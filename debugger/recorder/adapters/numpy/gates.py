@@ -172,6 +172,8 @@ class _Augmentation:
 
     def combine(self, name: str, parameter: str | None, change: Any) -> "_Augmentation":
         old, self.old = self.old, None
+        if parameter and (type(self.place[0]), type(self.place[-1])) in ((dict, str), (list, int)):
+            parameter = f"{parameter.rpartition('[')[0]}[{self.place[1]!r}]"
         self.op = self.gate.update(name, parameter, old, change) if parameter else self.gate.operate(name, old, change)
         return self
 

@@ -1,0 +1,54 @@
+"""A recorded program prints, warns and fails exactly as a plain one does."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import eagerdbg
+from support import cli, python, write_script
+
+HERE = Path(__file__).parent
+
+
+def assert_unchanged(folder, *program):
+    plain, recorded = python(*program, cwd=folder), cli("run", "-o", folder / "trace", *program, cwd=folder)
+    assert recorded.stdout == plain.stdout
+    assert re.split(r"eagerdbg: [\d,]+ ops", recorded.stderr)[0] == plain.stderr
+    assert recorded.returncode == plain.returncode
+    return plain
+
+
+@pytest.mark.parametrize(("name", "last_word"), [("language", "matmul"), ("libraries", "ChainedAssignment")])
+def test_a_program_is_unchanged(name, last_word, tmp_path):
+    assert last_word in assert_unchanged(tmp_path, HERE / "unchanged" / f"{name}.py").stderr
+    assert len(eagerdbg.open(tmp_path / "trace")) > 100
+
+
+def test_local_modules_keep_their_warnings_errors_and_cached_bytecode(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    write_script(tmp_path, "import numpy as np\nvalue = np.log(np.zeros(1))\nprint(type(__loader__))\n", "model.py")
+    write_script(tmp_path, "def broken(:\n", "broken.py")
+    script = write_script(tmp_path, "import model\nprint(1 is 1)\nimport broken\n")
+    assert "SyntaxError" in assert_unchanged(tmp_path, script).stderr
+    (cached,) = tmp_path.glob("__pycache__/model.*")
+    plain = cached.read_bytes()
+    cached.unlink()
+    cli("run", "-o", tmp_path / "again", script)
+    assert cached.read_bytes() == plain
+    assert [Path(op.file).name for op in eagerdbg.open(tmp_path / "again").query()] == ["model.py"] * 2
+
+
+def test_numpys_own_tests_give_the_same_results(tmp_path):
+    for module in ("_core/tests/test_indexing.py", "lib/tests/test_shape_base.py"):
+        shutil.copy(Path(np.__file__).parent / module, tmp_path)
+    program = "-m", "pytest", "-q", "-rA", "--assert=plain", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"
+    plain = python(*program, cwd=tmp_path)
+    recorded = cli("run", "--framework", "numpy", "-o", tmp_path / "trace", *program, cwd=tmp_path)
+    outcomes = [re.findall(r"^(?:PASSED|FAILED|ERROR) \S+", each.stdout, re.MULTILINE) for each in (plain, recorded)]
+    assert outcomes[0] == outcomes[1]
+    assert len(outcomes[0]) > 100
+    assert "recording stopped" not in recorded.stderr
+    assert len(eagerdbg.open(tmp_path / "trace")) > 1000
