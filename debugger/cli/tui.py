@@ -1,0 +1,46 @@
+"""`eagerdbg tui`."""
+
+import argparse
+import os
+import sys
+
+from eagerdbg.cli.diff import add_tolerance_arguments
+from eagerdbg.cli.reading import user_path
+from eagerdbg.errors import EagerdbgError
+from eagerdbg.log.fileset import newest_trace
+
+# How long an analysis may hold the interpreter while the screen waits to be drawn. Python's default is 5 ms.
+SWITCH_SECONDS = 0.0002
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    hint = "a trace's folder (default: the newest in eagerdbg-traces)"
+    parser.add_argument("trace", metavar="TRACE", nargs="?", type=user_path, help=hint)
+    parser.add_argument("other", metavar="OTHER", nargs="?", type=user_path, help="a second one, to compare it with")
+    parser.add_argument("--rank", type=int, metavar="N", help="read only this rank of a distributed run")
+    parser.add_argument("--light", action="store_true", help="start in the light theme")
+    add_tolerance_arguments(parser)
+    parser.epilog = "Press ? for the keys and q to quit."
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from eagerdbg.trace.sources import find_processes
+
+    path = arguments.trace or newest_trace()
+    for each in filter(None, (path, arguments.other)):
+        find_processes(each)
+    if not all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        raise EagerdbgError("tui needs a terminal: use `ssh -t`, or `eagerdbg explain` and `eagerdbg query` in a pipe")
+
+    from eagerdbg.tui.app import BrowserApp
+    from eagerdbg.tui.views.diff import Comparison
+
+    sys.setswitchinterval(SWITCH_SECONDS)
+    comparison = Comparison(arguments.other, arguments.rtol, arguments.atol)
+    app = BrowserApp(path, arguments.rank, comparison, arguments.light)
+    if failure := app.run():
+        raise EagerdbgError(failure)
+    if not app.browser.shared.jobs.idle:  # Python cannot shut down safely under a thread that is inside DuckDB.
+        sys.stdout.flush()
+        os._exit(app.return_code or 0)
+    return app.return_code or 0

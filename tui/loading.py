@@ -1,0 +1,141 @@
+"""Opens a run a stretch at a time, explains it, and opens it again whenever it grows."""
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from eagerdbg.analysis.explain import Explanation
+from eagerdbg.analysis.explain.findings import Place
+from eagerdbg.analysis.explain.ranks import explain_run
+from eagerdbg.trace.model import Json
+from eagerdbg.trace.overview import overview
+from eagerdbg.trace.trace import Trace, open_processes
+from eagerdbg.tui.cells import Widths, measure
+from eagerdbg.tui.jobs import Jobs
+from eagerdbg.tui.series import Trend, trend_of
+
+POLL_SECONDS = 1.0
+_LIVE_SECONDS = 30  # An unfinished run that has written nothing for longer is not called live.
+_FIRST_BYTES = 2 << 20
+_STRETCH_BYTES = 128 << 20
+_EXPLAINED_AT_ONCE = 100_000  # Up to this many executions, the first screen waits for the verdict.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that is known of a run at one moment. The verdict and the facts come later than the rows."""
+
+    path: Path
+    traces: list[Trace]
+    trace: Trace  # The process on show.
+    widths: Widths
+    trend: Trend
+    written: float  # When its files last changed.
+    explanation: Explanation | None = None
+    facts: Json | None = None
+    judged: bool = False  # The explanation is of these traces, and not left from an earlier reading.
+    culprit: Path | None = None  # The folder of the process that holds the cause.
+    chains: Mapping[Path, list[int]] = field(default_factory=dict)  # By process, the executions from cause to damage.
+
+    @property
+    def indexing(self) -> bool:
+        return any(trace.pending_bytes for trace in self.traces)
+
+    @property
+    def unfinished(self) -> bool:
+        return not all(trace.notes.HasField("end") for trace in self.traces)
+
+    @property
+    def live(self) -> bool:
+        return self.unfinished and not self.indexing and time.time() - self.written < _LIVE_SECONDS
+
+
+def last_written(path: Path) -> float:
+    times = [0.0]
+    for file in (file for stream in ("execution", "notes") for file in path.rglob(f"*.{stream}")):
+        with contextlib.suppress(OSError):  # A run that keeps only its last steps deletes files as it goes.
+            times.append(file.stat().st_mtime)
+    return max(times)
+
+
+class Loader:
+    def __init__(
+        self,
+        path: Path,
+        rank: int | None,
+        jobs: Jobs,
+        changed: Callable[[Reading], object],
+        failed: Callable[[str], object],
+    ) -> None:
+        self.path, self._rank, self._jobs, self._changed, self._failed = path, rank, jobs, changed, failed
+        self.reading: Reading | None = None
+        self._busy = False
+        self._total_bytes = 1
+
+    @property
+    def progress(self) -> float:
+        pending = sum(trace.pending_bytes for trace in self.reading.traces) if self.reading else self._total_bytes
+        self._total_bytes = max(self._total_bytes, pending + _FIRST_BYTES)
+        return 1 - pending / self._total_bytes
+
+    def start(self) -> None:
+        self._submit(lambda: self._open(_FIRST_BYTES))
+
+    def choose(self, folder: Path) -> None:
+        """Show another of the run's processes."""
+        if reading := self.reading:
+            trace = next((trace for trace in reading.traces if trace.folder == folder), reading.trace)
+            self._submit(lambda: replace(reading, trace=trace, widths=measure(trace), trend=trend_of(trace)))
+
+    def poll(self) -> None:
+        if (reading := self.reading) and reading.unfinished and not self._busy:
+            self._submit(lambda: reading if last_written(self.path) == reading.written else self._open(_STRETCH_BYTES))
+
+    def _submit(self, work: Callable[[], Reading]) -> None:
+        self._busy = True
+        self._jobs.submit("load", work, self._arrived, self._gave_up)
+
+    def _gave_up(self, message: str) -> None:
+        self._busy = False
+        self._failed(message)
+
+    def _arrived(self, reading: Reading) -> None:
+        self._busy = False
+        if reading is not self.reading:
+            self.reading = reading
+            self._changed(reading)
+            if reading.indexing:
+                self._submit(lambda: self._open(_STRETCH_BYTES))
+            elif not reading.judged:
+                self._submit(lambda: _explained(reading))
+
+    def _open(self, budget: int) -> Reading:
+        written = last_written(self.path)
+        traces = open_processes(self.path, self._rank, budget=budget)
+        last = self.reading
+        trace = min(traces, key=lambda trace: (not len(trace), last is None or trace.folder != last.trace.folder))
+        reading = Reading(self.path, traces, trace, measure(trace), trend_of(trace), written)
+        if last:  # Its verdict stays up until the next is ready.
+            reading = replace(reading, explanation=last.explanation, culprit=last.culprit, chains=last.chains)
+        small = not reading.indexing and sum(map(len, traces)) <= _EXPLAINED_AT_ONCE
+        return _explained(reading) if small else reading
+
+
+def _explained(reading: Reading) -> Reading:
+    explanation = explain_run(reading.traces)
+    working = [trace for trace in reading.traces if len(trace)] or reading.traces
+    places = [each.place for each in (explanation.cause, *explanation.path) if each]
+    chains = {
+        trace.folder: sorted({place.index for place in places if len(working) == 1 or _ran_in(trace, place)})
+        for trace in working
+    }
+    culprit = min(working, key=lambda trace: (trace.rank != explanation.rank, not chains[trace.folder])).folder
+    facts = overview(*reading.traces)
+    return replace(reading, explanation=explanation, facts=facts, judged=True, culprit=culprit, chains=chains)
+
+
+def _ran_in(trace: Trace, place: Place) -> bool:
+    """A fault may pass through several ranks, whose indexes overlap. Their sites are distinct objects."""
+    return trace.row_of(place.index) is not None and trace.execution(place.index).site is place.site

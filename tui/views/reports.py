@@ -1,0 +1,118 @@
+"""The tabs that show an analysis as its command prints it, with a list of the ops that it names."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from rich.console import RenderableType
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+
+from eagerdbg.render.console import plain
+from eagerdbg.trace.model import Json
+from eagerdbg.tui import keys
+from eagerdbg.tui.loading import Reading
+from eagerdbg.tui.messages import GoTo
+from eagerdbg.tui.views.base import Shared, View
+from eagerdbg.tui.widgets.lines import Lines
+from eagerdbg.tui.widgets.page import Page
+from eagerdbg.tui.widgets.table import OpsTable
+
+
+class ReportView(View):
+    KEYS = keys.REPORT
+    WAITING: ClassVar[str]
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self.page = Page(shared.jobs, self.NAME.lower(), classes="first")
+        self.table = OpsTable("the ops that it names")
+        self._indexes: list[int] = []
+        self._asked: object = None
+
+    def compose(self) -> ComposeResult:
+        yield from (self.page, self.table)
+
+    def analyse(self, reading: Reading) -> tuple[Json, RenderableType]:
+        """It runs in a job, and imports its analysis there, which keeps that out of the time to start."""
+        raise NotImplementedError
+
+    def present(self, reading: Reading) -> None:
+        if reading.indexing:
+            self.page.put(Text("This starts when the trace is indexed.", "dim"))
+        elif self._asked != reading.trace.folder:
+            self._asked = reading.trace.folder
+            self._show(reading, {}, Text(self.WAITING, "dim"))
+            self.work(
+                lambda: self.analyse(reading),
+                lambda result: self._show(reading, *result),
+                lambda message: self._show(reading, {}, plain(message, "yellow")),
+            )
+
+    def _show(self, reading: Reading, data: Json, rendering: RenderableType) -> None:
+        rows = {index: reading.trace.row_of(index) for index in _sites_in(data)}
+        self._indexes = [index for index, row in rows.items() if row is not None]
+        listed = [row for row in rows.values() if row is not None]
+        self.page.put(rendering)
+        self.table.display = bool(listed)
+        self.table.styles.height = len(listed) + 1 + self.table.styles.gutter.height
+        self.table.list_ops(reading.trace, reading.widths, len(listed), listed.__getitem__, lambda _: Text("  "))
+
+    @on(Lines.Chosen)
+    def _chosen(self) -> None:
+        self.post_message(GoTo(self._indexes[self.table.cursor]))
+
+    def action_again(self) -> None:
+        if self.shared.reading:
+            self._asked = None
+            self.present(self.shared.reading)
+
+
+def _sites_in(data: Any) -> Iterator[int]:
+    """The index of every site in a command's JSON, in order."""
+    if isinstance(data, dict) and data.get("op_type") and isinstance(data.get("index"), int):
+        yield data["index"]
+    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from _sites_in(item)
+
+
+class LintView(ReportView):
+    NAME = "Lint"
+    WAITING = "Looking for unstable formulas…"
+
+    def analyse(self, reading: Reading) -> tuple[Json, RenderableType]:
+        from eagerdbg.analysis.lint import lint
+        from eagerdbg.render.lint import render_lint
+
+        report = lint(reading.trace)
+        return report.as_json(), render_lint(report)
+
+
+class ReplayView(ReportView):
+    NAME = "Replay"
+    KEYS = keys.REPLAY
+    WAITING = "Running the computation again…"
+    _index: int | None = None  # None for the fault.
+
+    def analyse(self, reading: Reading) -> tuple[Json, RenderableType]:
+        from eagerdbg.analysis.replay import replay
+        from eagerdbg.render.replay import render_replay
+
+        result = replay(reading.trace, self._index)
+        return result.as_json(), render_replay(result)
+
+    def action_replay(self, selected: bool) -> None:
+        self._index = self.shared.index if selected else None
+        self.action_again()
+
+
+class MemoryView(ReportView):
+    NAME = "Memory"
+    WAITING = "Finding the peak…"
+
+    def analyse(self, reading: Reading) -> tuple[Json, RenderableType]:
+        from eagerdbg.analysis.memory import memory
+        from eagerdbg.render.memory import render_memory
+
+        report = memory(reading.trace)
+        return report.as_json(), render_memory(report)
