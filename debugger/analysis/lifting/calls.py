@@ -1,0 +1,70 @@
+"""One result of a recorded op, with its arguments."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from eagerdbg.analysis.lifting.graph import Expr, Graph, Unsupported
+from eagerdbg.trace.model import Execution, Spec
+
+_REQUIRED: Any = object()
+
+
+def framework_of(op_type: str) -> str:
+    """`torch`, `numpy`, `engine` or `tensorflow`, whose op types have no namespace."""
+    namespace, dot, _ = op_type.partition(".")
+    return {"numpy": "numpy", "scipy": "numpy", "engine": "engine"}.get(namespace, "torch" if dot else "tensorflow")
+
+
+@dataclass(frozen=True)
+class Call:
+    graph: Graph
+    execution: Execution
+    slot: int  # Which of the results. Of an op over lists, the call is one lane, and this is 0.
+    arguments: dict[str, Any]  # By parameter name, in order, with an Expr for each tensor.
+    operands: list[Expr]
+    result: Spec
+
+    @property
+    def name(self) -> str:
+        return self.execution.site.name
+
+    @property
+    def framework(self) -> str:
+        return framework_of(self.execution.site.op_type)
+
+    def is_called(self, *words: str) -> bool:
+        """Whether one of these is a word of the framework's own name, for ops that share a common name."""
+        return not set(words).isdisjoint(re.split("[._]", self.execution.site.op_type.lower()))
+
+    def __getitem__(self, position: int) -> Any:
+        given = list(self.arguments.values())
+        if position >= len(given):
+            raise Unsupported(f"the trace lacks argument {position + 1}")
+        return given[position]
+
+    @property
+    def x(self) -> Expr:
+        return self.graph.operand(self[0])
+
+    @property
+    def y(self) -> Expr:
+        return self.graph.operand(self[1])
+
+    def get(self, names: str, default: Any = _REQUIRED) -> Any:
+        """The argument that goes by any of these names, unless it is None."""
+        for name in names.split():
+            if self.arguments.get(name) is not None:
+                return self.arguments[name]
+        if default is _REQUIRED:
+            raise Unsupported(f"the trace lacks the argument {names.split()[0]}")
+        return default
+
+    def refuse(self, names: str) -> None:
+        """These arguments change the meaning, in ways that the translation does not follow."""
+        for name in names.split():
+            if name in self.arguments and self.arguments[name] is not None:
+                raise Unsupported(f"the engine has nothing like the argument {name}")
+
+    def apply(self, op: str, /, *operands: Any, **attrs: Any) -> Expr:
+        return self.graph.apply(op, *operands, **attrs)

@@ -1,0 +1,57 @@
+"""One form for the many ways in which programs and frameworks write the same thing, so that one rule finds them all."""
+
+from eagerdbg.analysis.lifting import Expr, Graph
+from eagerdbg.engine.shapes import Attrs, Dims
+from eagerdbg.families import ELEMENTWISE
+
+_BROADCASTING = ELEMENTWISE - {"cast"} | {"where", "gt", "ge", "lt", "le", "eq", "ne"}
+_POWERS = {0.5: "sqrt", -0.5: "rsqrt"}
+_MIRRORED = {"lt": "gt", "le": "ge"}
+
+
+class NormalGraph(Graph):
+    def build(self, op: str, operands: list[Expr], attrs: Attrs, dtype: str, dims: Dims) -> Expr:
+        if op in _BROADCASTING:
+            operands = [each.operands[0] if each.node.op == "broadcast" else each for each in operands]
+        simpler = self._with_axes_kept(operands[0], dims) if op == "reshape" else self._simpler(op, operands)
+        if simpler is not None and simpler.shape == dims and simpler.node.dtype == dtype:
+            return simpler
+        return super().build(op, operands, attrs, dtype, dims)
+
+    def _simpler(self, op: str, operands: list[Expr]) -> Expr | None:
+        if len(operands) != 2:
+            return None
+        x, y = operands
+        if op in ("add", "mul") and x.node.scalar is not None:
+            x, y = y, x
+        if op in _MIRRORED and x.node.scalar is not None:
+            return self.apply(_MIRRORED[op], y, x)
+        match op, y.node.scalar:
+            case "mul" | "div" | "pow", 1:
+                return x
+            case "mul", -1:
+                return -x
+            case "pow", -1:
+                return 1 / x
+            case "pow", 0.5 | -0.5 as exponent:
+                return self.apply(_POWERS[exponent], x)
+            case "add", -1:
+                return x - 1
+            case "add", 1 if x.node.op == "neg":
+                return 1 - x.operands[0]
+            case "mul", _:
+                for factor, other in ((x, y), (y, x)):  # PyTorch turns `2 / x` into a reciprocal and a product.
+                    if factor.node.op == "div" and factor.operands[0].node.scalar == 1:
+                        return other / factor.operands[1]
+        return None
+
+    def _with_axes_kept(self, x: Expr, dims: Dims) -> Expr | None:
+        """`x.sum(-1).unsqueeze(-1)` is `x.sum(-1, keepdim=True)`, also with a root in between."""
+        node = x.node
+        if node.op == "sqrt" and x.operands[0].node.op != "sqrt":
+            inner = self._with_axes_kept(x.operands[0], dims)
+            return None if inner is None else inner.sqrt()
+        if node.attrs.get("keepdims", True):
+            return None
+        kept = tuple(1 if axis in node.attrs["axis"] else size for axis, size in enumerate(x.operands[0].shape))
+        return self.apply(node.op, *x.operands, **{**node.attrs, "keepdims": True}) if kept == dims else None

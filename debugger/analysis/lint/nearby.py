@@ -1,0 +1,76 @@
+"""The rule that matches around one execution. It reads a few hundred ops, whatever the size of the trace."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from eagerdbg.analysis.lifting import ancestry, lift
+from eagerdbg.analysis.lifting.calls import Call
+from eagerdbg.analysis.lint.forms import NormalGraph
+from eagerdbg.analysis.lint.matches import Match, find_matches, is_harmless, is_written_by_hand, unstable_rules
+from eagerdbg.engine.patterns import Rule
+from eagerdbg.trace.model import Execution
+from eagerdbg.trace.trace import Trace
+
+_ROWS_AHEAD, _USERS, _ANCESTORS = 256, 12, 120
+_ELEMENTS = 1 << 28
+# They cure a loss of digits, and never a NaN or an infinity.
+_ONLY_ACCURACY = {"log1p", "expm1", "one-minus-cos"}
+
+
+class Suggestion(NamedTuple):
+    rule: str
+    kind: str  # exact, widen, edge or changes.
+    pattern: str  # These two are source in the user's framework.
+    fix: str
+    execution: Execution  # The pattern's outermost op.
+    match: Match
+
+
+def suggest_rewrite(
+    trace: Trace, execution: Execution, rules: Sequence[Rule] | None = None, is_head: bool = False
+) -> Suggestion | None:
+    """The largest pattern of which this op is a part, or, for an op of a framework's derivative, its forward op.
+
+    `rules` replace the built-in ones. With `is_head`, the op has to be the pattern's outermost.
+    """
+    focus = execution if is_written_by_hand(execution.site) else trace.forward_of(execution)
+    if focus is None or not focus.outputs:
+        return None
+    indexes = ancestry(trace, [focus, *([] if is_head else _users(trace, focus))], _ANCESTORS, _ELEMENTS)
+    lifting = lift(trace, indexes, NormalGraph())
+    results = {lifting.node_of.get(number) for number in focus.outputs}
+    found: list[tuple[Match, Call]] = [
+        (match, call)
+        for match in find_matches(lifting, unstable_rules() if rules is None else rules)
+        if _explains(match, results) and match.rule.name not in _ONLY_ACCURACY and not is_harmless(match)
+        for call in lifting.calls.get(match.head.at, ())
+        if call.execution.index >= focus.index and (call.execution.index == focus.index or not is_head)
+    ]
+    if not found:
+        return None
+    match, call = max(found, key=lambda pair: (len(pair[0].inside), -pair[1].execution.index))
+    return Suggestion(match.rule.name, match.rule.kind, *match.texts(call.framework), call.execution, match)
+
+
+def _explains(match: Match, results: set[int | None]) -> bool:
+    """A variance that cancels is finite: it is the root of it that fails."""
+    nodes = match.lifting.graph.nodes
+    roots = [nodes[at] for at in results if at is not None and nodes[at].op in ("sqrt", "rsqrt", "log")]
+    sources = {at for root in roots for each in root.operands for at in (each, *nodes[each].operands)}
+    return not results.isdisjoint(match.inside) or (match.rule.name == "variance" and match.head.at in sources)
+
+
+def _users(trace: Trace, execution: Execution) -> list[Execution]:
+    """The first few ops that the execution's results flow into."""
+    first = (trace.row_of(execution.index) or 0) + 1
+    flowing, users = set(execution.outputs), []
+    for row in range(first, min(first + _ROWS_AHEAD, len(trace))):
+        start = trace.ops["first_input"][row]
+        if not flowing.isdisjoint(trace.tables["inputs"]["id"][start : start + trace.ops["inputs"][row]].tolist()):
+            user = trace.execution_at(row)
+            if is_written_by_hand(user.site):
+                users.append(user)
+                flowing.update(user.outputs)
+        if len(users) == _USERS:
+            break
+    return users

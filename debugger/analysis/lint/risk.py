@@ -1,0 +1,126 @@
+"""How close the values of an op came to failing, over all its executions.
+
+Closeness runs from 0 to 1: the share of the dtype's range, or of its digits, that the values used up. A default trace
+has only each tensor's norm, so its extremes are estimates. `full-health` has the true ones.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from eagerdbg.analysis.lifting.calls import Call
+from eagerdbg.log.dtypes import LARGEST_FINITE
+from eagerdbg.log.layout import NAN, NEG_INF, NONFINITE
+from eagerdbg.trace.columns import Column
+from eagerdbg.trace.trace import Trace
+
+_EPSILON = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
+_SHORT_OF_FAILING = 0.99
+
+
+class Risk(NamedTuple):
+    closeness: float
+    step: int
+    evidence: str
+
+
+class _Extremes(NamedTuple):
+    """Of the magnitudes in each of several tensors."""
+
+    smallest: Column
+    typical: Column
+    largest: Column
+    lowest: Column  # The least signed value, or NaN when that is not known.
+
+
+def failure(trace: Trace, rows: Column, ignores_masks: bool) -> Risk | None:
+    """The first of these executions, or of their derivatives' ops, to turn finite operands into something else."""
+    ops = trace.ops
+    suspects = np.flatnonzero(ops["flags"] & (NAN if ignores_masks else NONFINITE))
+    mine = np.isin(suspects, rows) | np.isin(ops["forward"][suspects], ops["index"][rows])
+    for row in suspects[mine][:64].tolist():
+        execution = trace.execution_at(row)
+        inherited = np.bitwise_or.reduce([0, *(trace.tensor(each).flags for each in execution.inputs)])
+        if not inherited & (NAN if ignores_masks else NONFINITE):
+            what = execution.site.name if row in rows else "its gradient"
+            return Risk(1.0, execution.step, f"{what} gave {'NaN' if execution.flags & NAN else 'an infinity'}")
+    return None
+
+
+def closeness(trace: Trace, call: Call, node: int, rows: Column, near_one: bool) -> Risk | None:
+    """For the executions in `rows`, which are like `call`. `near_one` says that a log's operand is a difference."""
+    dtype, ops = call.result.dtype, trace.ops
+    if dtype not in _EPSILON or not len(rows):
+        return None
+    inputs = [
+        trace.tables["inputs"]["id"][ops["first_input"][rows] + at] for at in range(ops["inputs"][rows].min())[:2]
+    ]
+    result, operands = _extremes(trace, ops["first_output"][rows]), [_extremes(trace, each) for each in inputs]
+    about = "" if trace.mode.profiles else "about "
+    risks = []
+    with np.errstate(all="ignore"):
+        for shares, values, wording in _measures(call.graph.nodes[node].op, dtype, result, operands, near_one):
+            if np.isfinite(shares).any() or np.isposinf(shares).any():
+                worst = int(np.nanargmax(shares))
+                evidence = wording.format(op=call.name, value=f"{about}{values[worst]:.3g}", dtype=dtype)
+                risks.append(
+                    Risk(float(np.clip(shares[worst], 0, _SHORT_OF_FAILING)), int(ops["step"][rows[worst]]), evidence)
+                )
+    return max(risks, default=None)
+
+
+def masked_share(trace: Trace, rows: Column) -> Risk | None:
+    """A softmax fails when a row is all masked. The share of masked entries is the nearest thing that is recorded."""
+    counts, ids = trace.tables["counts"], trace.tables["inputs"]["id"][trace.ops["first_input"][rows]]
+    found = np.flatnonzero(np.isin(counts["id"], ids))
+    if not len(found):
+        return None
+    tensor = trace.tensor(int(counts["id"][found[counts["neg_inf"][found].argmax()]]))
+    share = tensor.counts.neg_inf / max(tensor.spec.size, 1) if tensor.flags & NEG_INF else 0
+    step = int(trace.ops["step"][rows[(ids == tensor.id).argmax()]])
+    return Risk(min(share**2, _SHORT_OF_FAILING), step, f"{share:.0%} of the entries were masked")
+
+
+def _measures(
+    op: str, dtype: str, result: _Extremes, operands: list[_Extremes], near_one: bool
+) -> Iterator[tuple[Column, Column, str]]:
+    span, digits = np.log(LARGEST_FINITE[dtype]), -np.log(_EPSILON[dtype])
+    limit = f"{LARGEST_FINITE[dtype]:.3g}"
+    yield np.log(result.largest) / span, result.largest, f"{{op}} reached {{value}}; {{dtype}} ends at {limit}"
+    if op in ("exp", "prod"):
+        yield -np.log(result.smallest) / span, result.smallest, "{op} fell to {value}, on its way to 0"
+    if op == "log":  # Its result shows how small the operand's smallest elements were, which their norm does not.
+        smallest = np.fmin(np.exp(np.where(np.isnan(result.lowest), -result.largest, result.lowest)), 1)
+        if operands:
+            smallest = np.where(operands[0].typical > 2, np.nan, smallest)
+        yield -np.log(smallest) / (digits if near_one else span), smallest, "the operand of log fell to {value}"
+        yield -np.log(result.typical) / digits, result.typical, "log gave only {value}, so it has few digits left"
+    if op == "sub" and operands:
+        left = result.typical / np.fmax.reduce([each.typical for each in operands])
+        yield -np.log(left) / digits, left, "the subtraction left {value} of its operands' size"
+    if op in ("sqrt", "norm"):
+        yield -np.log(result.smallest) / digits, result.smallest, "{op} fell to {value}; it is 0 that does the harm"
+    if op == "acos" and operands:
+        reach = operands[0].largest if not np.isnan(operands[0].lowest).all() else operands[0].typical
+        gap = np.maximum(1 - reach, 0)
+        yield -np.log(gap) / digits, gap, "the operand of acos came within {value} of 1"
+
+
+def _extremes(trace: Trace, ids: Column) -> _Extremes:
+    rows, tensors = trace.tensor_rows(ids), trace.tensors
+    specs, which = np.unique(tensors["spec"][rows], return_inverse=True)
+    sizes = np.array([max(trace.catalog.spec(each).size, 1) for each in specs.tolist()], float)[which]
+    norms = np.where((rows >= 0) & (tensors["flags"][rows] & NONFINITE == 0), np.abs(tensors["norm"][rows]), np.nan)
+    typical = norms / np.sqrt(sizes)
+    largest = np.fmin(norms, typical * np.sqrt(1 + np.log(sizes)))
+    smallest, lowest = typical, np.where(sizes == 1, tensors["norm"][rows], np.nan)
+    profiles = trace.tables["profiles"]
+    if len(profiles["id"]):
+        at = np.minimum(profiles["id"].searchsorted(ids), len(profiles["id"]) - 1)
+        known = (profiles["id"][at] == ids) & ~np.isnan(norms)
+        low, high = profiles["min"][at], profiles["max"][at]
+        largest = np.where(known, np.maximum(-low, high), largest)
+        smallest = np.where(known & (low >= 0), low, smallest)
+        lowest = np.where(known, low, lowest)
+    return _Extremes(smallest, typical, largest, lowest)

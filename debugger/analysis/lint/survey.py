@@ -1,0 +1,138 @@
+"""Matches a whole trace, and makes one finding of all the matches of a rule on a line."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from eagerdbg.analysis.lifting import lift
+from eagerdbg.analysis.lifting.calls import Call
+from eagerdbg.analysis.lint import risk
+from eagerdbg.analysis.lint.findings import Finding, LintReport
+from eagerdbg.analysis.lint.forms import NormalGraph
+from eagerdbg.analysis.lint.matches import Match, find_matches, is_harmless, unstable_rules
+from eagerdbg.analysis.lint.sampling import Sample
+from eagerdbg.engine.patterns import Rule
+from eagerdbg.trace.columns import Column
+from eagerdbg.trace.model import Site
+from eagerdbg.trace.trace import Trace
+
+# They fail only in the backward pass, or far later in the forward one.
+_OF_GRADIENTS = {"sigmoid", "masked-sqrt", "norm"}
+_WITHOUT_GRADIENT = 0.25  # What is left of their risk when nothing differentiates them.
+
+
+class _Hit(NamedTuple):
+    match: Match
+    calls: list[Call]  # The outermost last.
+
+    @property
+    def head(self) -> Call:
+        return self.calls[-1]
+
+
+def lint(trace: Trace, rules: Sequence[Rule] = ()) -> LintReport:
+    """`rules` are tried as well as the built-in ones, and win among matches of one size."""
+    if not len(trace):
+        return LintReport("unknown", "no op was recorded", notes=trace.losses)
+    sample = Sample(trace)
+    lines: defaultdict[object, list[_Hit]] = defaultdict(list)
+    for hit in _hits(trace, sample, [*rules, *unstable_rules()]):
+        lines[hit.match.rule.name, _line(hit.head.execution.site)].append(hit)
+    findings = [_finding(trace, sample, hits) for hits in lines.values()]
+    findings.sort(key=lambda finding: (-(finding.risk or 0), finding.execution.index))
+    notes = [*trace.losses, *_blind_spots(trace)]
+    if findings:
+        summary = f"{len(findings)} unstable formula{'s' * (len(findings) > 1)} in {len(trace):,} ops"
+        return LintReport("unstable", summary, findings, [*notes, *_advice(trace)])
+    if notes:
+        return LintReport("unknown", "no unstable formula in what the trace shows", notes=notes)
+    return LintReport("stable", f"no unstable formula in {len(trace):,} ops")
+
+
+def _hits(trace: Trace, sample: Sample, rules: Sequence[Rule]) -> list[_Hit]:
+    lifting = lift(trace, trace.ops["index"][sample.with_ancestors(sample.firsts)].tolist(), NormalGraph())
+    firsts = set(trace.ops["index"][sample.firsts].tolist())
+    hits = [
+        _Hit(match, match.calls(call))
+        for match in find_matches(lifting, rules)
+        for call in lifting.calls.get(match.head.at, ())
+        if call.execution.index in firsts
+    ]
+    # The largest match wins, even a harmless one: `log(1 + exp(-abs(x)))` is no case of `log(1 + x)`.
+    covered = {call.execution.site for hit in hits for call in hit.calls[:-1] if call.execution != hit.head.execution}
+    return [hit for hit in hits if hit.head.execution.site not in covered and not is_harmless(hit.match)]
+
+
+def _line(site: Site) -> tuple[str, int]:
+    """When the model lives in a library, the user's line is the same for all of it."""
+    stack = site.own_stack
+    frame = stack.model_frame or stack.user_frame
+    return frame.file, frame.line
+
+
+def _finding(trace: Trace, sample: Sample, hits: list[_Hit]) -> Finding:
+    rows = sample.alike([_row(trace, hit.head) for hit in hits])
+    rule = hits[0].match.rule
+    worst = _risk(trace, hits, rows) if trace.mode.checks_health else None
+    in_step = rows[trace.ops["step"][rows] == worst.step] if worst else rows
+    execution = trace.execution_at(int((in_step if len(in_step) else rows)[0]))
+    hit = next((hit for hit in hits if hit.head.execution.site is execution.site), hits[0])
+    lines = dict.fromkeys(_line(call.execution.site) for call in hit.calls)
+    return Finding(
+        execution,
+        rule.name,
+        rule.kind,
+        *hit.match.texts(hit.head.framework),
+        count=len(rows),
+        risk=worst and round(worst.closeness, 3),
+        evidence=f"{worst.evidence} (step {worst.step})" if worst else "",
+        nonfinite=worst is not None and worst.closeness == 1,
+        other_lines=tuple(line for line in lines if line != _line(execution.site)),
+    )
+
+
+def _risk(trace: Trace, hits: list[_Hit], heads: Column) -> risk.Risk | None:
+    rule = hits[0].match.rule.name
+    parts: dict[Site, tuple[Call, int, bool]] = {}
+    for match, calls in hits:
+        subtracts = any(match.head.graph.nodes[at].op == "sub" for at in match.inside)
+        for call in calls:
+            node = match.lifting.node_of[call.execution.outputs[call.slot]]
+            parts.setdefault(call.execution.site, (call, node, subtracts))
+    rows = {site: _rows_of_site(trace, call) for site, (call, _, _) in parts.items()}
+    has_mask = any(symbol.node.is_mask for hit in hits for symbol in hit.match.symbols.values())
+    if failed := risk.failure(trace, np.concatenate(list(rows.values())), has_mask):
+        return failed
+    if rule == "masked-softmax":
+        return risk.masked_share(trace, heads)
+    risks = [risk.closeness(trace, call, node, rows[site], near_one) for site, (call, node, near_one) in parts.items()]
+    worst = max(filter(None, risks), default=None)
+    if worst and rule in _OF_GRADIENTS and not np.isin(trace.ops["forward"], trace.ops["index"][heads]).any():
+        return risk.Risk(worst.closeness * _WITHOUT_GRADIENT, worst.step, f"it has no gradient here; {worst.evidence}")
+    return worst
+
+
+def _row(trace: Trace, call: Call) -> int:
+    return trace.row_of(call.execution.index) or 0
+
+
+def _rows_of_site(trace: Trace, call: Call) -> Column:
+    return np.flatnonzero(trace.ops["site"] == trace.ops["site"][_row(trace, call)])
+
+
+def _blind_spots(trace: Trace) -> Iterator[str]:
+    if trace.translated:
+        yield "this trace lacks the ops' constants and axes, which most patterns need: record with `eagerdbg run`"
+    sites = trace.catalog.site_messages.values()
+    # A computation of the engine records its ops too.
+    if any(site.graph_id for site in sites) and not any(site.op_type.startswith("engine.") for site in sites):
+        yield "compiled regions hide their ops: record with --eager to check them"
+
+
+def _advice(trace: Trace) -> Iterator[str]:
+    if not trace.mode.checks_health:
+        yield f"a {trace.mode.value} trace has no magnitudes to rank by: record with --mode concise-health or above"
+    elif not trace.mode.profiles:
+        yield "extremes are estimated from each tensor's norm: --mode full-health keeps the true ones"

@@ -1,0 +1,212 @@
+"""Chooses the op to replay, runs it both ways, and says what that shows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eagerdbg.analysis.explain import Explanation, explain
+from eagerdbg.analysis.explain.wording import line_of, op_phrase, plural
+from eagerdbg.analysis.lifting import Lifting, ancestry, lift
+from eagerdbg.analysis.lifting.graph import INPUT, Unsupported
+from eagerdbg.analysis.replay.comparison import compare
+from eagerdbg.analysis.replay.doubt import doubtful_leaves
+from eagerdbg.analysis.replay.findings import Replay
+from eagerdbg.analysis.replay.recovery import Recovery
+from eagerdbg.analysis.replay.running import Arrays, Runner
+from eagerdbg.analysis.replay.script import write_script
+from eagerdbg.analysis.replay.trial import try_rewrite
+from eagerdbg.engine.shapes import Array
+from eagerdbg.errors import EagerdbgError
+from eagerdbg.families import ELEMENTWISE, MOVES
+from eagerdbg.log.layout import KIND_NAMES, NAN, NEG_INF, NONFINITE, POS_INF
+from eagerdbg.modes import Mode
+from eagerdbg.trace.model import Execution, Tensor
+from eagerdbg.trace.trace import Trace
+
+MAX_OPS = 256
+_MAX_ELEMENTS = 1 << 25  # Of all the op's ancestors together.
+
+
+def replay(trace: Trace, index: int | None = None, since: int | None = None) -> Replay:
+    """The fault that `explain` finds, or execution `index`, with its ancestors as far back as `since` if given."""
+    if index is not None:
+        execution = trace.execution(index)
+        if not execution.outputs:
+            raise EagerdbgError(f"execution {index} has no result to replay")
+        results = [trace.tensor(each) for each in execution.outputs]
+        return _replay(trace, execution, next((each for each in results if each.nonfinite), results[0]), since)
+    explanation = explain(trace)
+    if explanation.cause is None:
+        if explanation.verdict == "healthy":
+            return Replay("nothing", "there is no fault to replay", advice="choose an op with --op INDEX")
+        return Replay("unknown", explanation.summary, advice=explanation.advice)
+    fault = _first_computed(trace, explanation)
+    if fault is None:
+        return Replay("nothing", f"no arithmetic made this fault: {explanation.cause.reason}")
+    result = _replay(trace, *fault, since)
+    if explanation.cause.kind == "runaway-growth":
+        result.notes.append("the parameters are running away, so a wider dtype only puts the overflow off")
+    return result
+
+
+def _first_computed(trace: Trace, explanation: Explanation) -> tuple[Execution, Tensor] | None:
+    """Where it began, unless that is a mask or data: then the op that `explain` blames for making it harmful."""
+    for link in explanation.path:
+        tensor = trace.tensor(link.tensor)
+        producer = trace.producer(tensor)
+        is_blamed = explanation.cause is not None and link.place.index == explanation.cause.place.index
+        if producer and producer.inputs and (is_blamed or link is explanation.path[0]):
+            constants = str(trace.arguments(producer).values())
+            is_written = not is_blamed and ("inf" in constants or "nan" in constants)
+            if not is_written and (producer.site.name not in MOVES or (is_blamed and link is not explanation.path[0])):
+                return producer, tensor
+    return None
+
+
+def _replay(trace: Trace, execution: Execution, result: Tensor, since: int | None) -> Replay:
+    if since is not None and since > execution.index:
+        raise EagerdbgError(f"--since {since} is after the op to replay, which is {execution.index}")
+    starts = [execution, *filter(None, [trace.forward_of(execution)])]
+    indexes = ancestry(trace, starts, MAX_OPS, _MAX_ELEMENTS)
+    lifting = lift(trace, [index for index in indexes if index >= (since or 0)])
+    if result.id not in lifting.node_of:
+        return Replay("unknown", f"{execution.site.op_type} has too many results to replay", execution)
+    roots = [lifting.node_of[result.id], *(lifting.node_of.get(each) for each in starts[-1].outputs[:1])]
+    for use_framework in (False, True):
+        recovery = Recovery(lifting, [root for root in roots if root is not None], use_framework)
+        outcome = _judge(recovery, execution, result)
+        if outcome.finite_in_float64 or not recovery.spared_framework:
+            break
+    if outcome.reproduced and result.nonfinite:
+        outcome = replace(outcome, rewrite=try_rewrite(trace, execution, use_framework))
+    return _with_rewrite(outcome)
+
+
+def _judge(recovery: Recovery, execution: Execution, result: Tensor) -> Replay:
+    lifting, notes = recovery.lifting, []
+    target = lifting.node_of[result.id]
+    if (term := _failing_term(recovery, target)) is not None:
+        target = term
+        notes.append("the op overwrote its first operand, which was finite; the term that it added is replayed")
+    if target not in recovery.computed:
+        return _not_replayed(recovery, execution, target)
+    offending = _offending(recovery, target, result.flags & NONFINITE)
+    position = tuple(map(int, np.unravel_index(offending.argmax(), offending.shape))) if offending.any() else None
+    runner, leaves = Runner(lifting, wide=True, dims=recovery.dims), recovery.leaves([target])
+
+    def is_cured(given: Arrays) -> bool:
+        return bool(np.isfinite(runner.run([target], given)[target][offending]).all())
+
+    script = None if position is None else write_script(recovery, execution, target, position)
+    if recovery.dims:
+        notes.append("only a part of the tensors was kept, and that part is replayed")
+    corner = recovery.corner or (0,) * offending.ndim
+    outcome = Replay("unknown", "", execution, True, script=script, notes=notes)
+    outcome = replace(outcome, position=position and tuple(map(sum, zip(position, corner, strict=False))))
+    try:
+        wide = runner.run([target], leaves)
+        finite = bool(np.isfinite(wide[target][offending]).all())
+        doubtful = [] if finite else doubtful_leaves(lifting, leaves, execution.step, is_cured)
+    except Unsupported as error:
+        return replace(outcome, summary=f"it fails again as recorded, but cannot be run in float64: {error}")
+    outcome = replace(outcome, ops=compare(recovery, wide, execution, target, position))
+    if position is None:
+        return _conclude_finite(outcome)
+    what = f"{op_phrase(execution.site)} gives {_kind(recovery.values[target][position])}"
+    return _conclude(replace(outcome, finite_in_float64=None if doubtful else finite), what, recovery, doubtful)
+
+
+def _conclude_finite(outcome: Replay) -> Replay:
+    first = outcome.first_beyond_tolerance
+    summary = f"{plural(len(outcome.ops), 'op')} replayed, all within tolerance of float64"
+    if first is not None:
+        summary = f"the result is finite, but {_place(first.execution)} is beyond tolerance of float64"
+    return replace(outcome, verdict="finite", summary=summary, finite_in_float64=True)
+
+
+def _conclude(outcome: Replay, what: str, recovery: Recovery, doubtful: list[int]) -> Replay:
+    first = outcome.first_beyond_tolerance or outcome.ops[-1]
+    if outcome.finite_in_float64:
+        summary = f"the precision ran out: {what} in {first.dtype}, and is finite in float64"
+        return replace(outcome, verdict="precision", summary=summary)
+    if not doubtful:
+        also = "in float64" if outcome.ops[-1].dtype == "float64" else "in float64 too"
+        return replace(outcome, verdict="formula", summary=f"the formula fails on these numbers: {what} {also}")
+    outcome.notes.extend(dict.fromkeys(_why_no_earlier(recovery, at) for at in doubtful[-3:]))
+    summary = f"{what} again, but the values kept do not reach back far enough to try float64"
+    return replace(outcome, summary=summary, advice=_advice(recovery.lifting.trace, first.execution))
+
+
+def _with_rewrite(outcome: Replay) -> Replay:
+    """If the same function, written another way, is finite, then even float64 was only too narrow."""
+    trial = outcome.rewrite
+    if not (trial and trial.kind == "exact" and trial.before and trial.after and outcome.verdict == "formula"):
+        return outcome
+    if trial.rule == "masked-sqrt" or all(trial.before) or not all(trial.after):
+        return outcome
+    what = outcome.summary.partition(": ")[2]
+    return replace(
+        outcome, verdict="precision", summary=f"the precision ran out: {what}, but an exact rewrite is finite"
+    )
+
+
+def _failing_term(recovery: Recovery, target: int) -> int | None:
+    """An update in place destroys the weights, but if they were finite, a term that is not finite is the fault."""
+    node, lifting = recovery.graph.nodes[target], recovery.lifting
+    if target in recovery.computed or node.op not in ("add", "sub"):
+        return None
+    old, term = node.operands
+    was_finite = old not in recovery.values and [each.health for each in lifting.tensors.get(old, ())][:1] == ["finite"]
+    is_own = term in recovery.computed and term not in lifting.tensors
+    return term if was_finite and is_own and not np.isfinite(recovery.computed[term]).all() else None
+
+
+def _offending(recovery: Recovery, target: int, kinds: int) -> Array:
+    """The elements that the op spoiled, as opposed to a mask or a missing value that it passed on."""
+    value, node = recovery.values[target], recovery.graph.nodes[target]
+    if not kinds or value.dtype.kind != "f":
+        return np.zeros(value.shape, bool)
+    operands = [recovery.values[at] for at in node.operands] if node.op in ELEMENTWISE | {"log_softmax"} else []
+    fresh = ~np.isfinite(value)
+    for operand in operands:
+        fresh = fresh & ~np.isnan(operand) & (np.isnan(value) | np.isfinite(operand))
+    return np.asarray(fresh if fresh.any() else ~np.isfinite(value))
+
+
+def _not_replayed(recovery: Recovery, execution: Execution, target: int) -> Replay:
+    lifting = recovery.lifting
+    blocked = [at for at in lifting.graph.reach([target], set(recovery.values) - {target}) if at in recovery.obstacles]
+    if blocked:
+        return Replay("unknown", _why_no_earlier(recovery, blocked[-1]), execution)
+    summary = f"the values that {_place(execution)} worked on were not kept"
+    return Replay("unknown", summary, execution, advice=_advice(lifting.trace, execution))
+
+
+def _why_no_earlier(recovery: Recovery, at: int) -> str:
+    lifting = recovery.lifting
+    maker = _maker(lifting, at)
+    if maker is None:
+        return f"an op cannot be replayed: {recovery.obstacles.get(at, 'it is not in the trace')}"
+    if at in recovery.obstacles:
+        return f"{maker.site.op_type} ({line_of(maker.site.stack)}) cannot be replayed: {recovery.obstacles[at]}"
+    reach = "is beyond the replayed ops" if lifting.graph.nodes[at].op == INPUT else "was kept without its operands"
+    return f"the result of {_place(maker)} {reach}"
+
+
+def _maker(lifting: Lifting, at: int) -> Execution | None:
+    tensors = lifting.tensors.get(at)
+    return lifting.trace.producer(tensors[0]) if tensors else None
+
+
+def _advice(trace: Trace, execution: Execution) -> str:
+    if trace.mode is Mode.FULL_TENSOR:
+        return ""
+    return f"record with --mode full-tensor --steps {execution.step}, which keeps every value of that step"
+
+
+def _place(execution: Execution) -> str:
+    return f"{op_phrase(execution.site)} ({line_of(execution.site.stack)})"
+
+
+def _kind(number: float) -> str:
+    return KIND_NAMES[NAN if np.isnan(number) else POS_INF if number > 0 else NEG_INF]

@@ -1,0 +1,51 @@
+"""The findings of `lint`, for people."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from eagerdbg.analysis.explain.wording import plural
+from eagerdbg.analysis.lint import Finding, LintReport
+from eagerdbg.render.console import file_line, labelled, plain
+from eagerdbg.render.explanation import render_site
+
+KINDS = {
+    "exact": "the same function",
+    "widen": "the same formula in float32",
+    "edge": "the same but for one singular point",
+    "changes": "this changes the maths slightly",
+}
+_STYLES = {"unstable": "bold red", "unknown": "bold yellow", "stable": "bold green"}
+_HIGH, _MEDIUM = 0.6, 0.25
+
+
+def render_lint(report: LintReport) -> RenderableType:
+    verdict = "unknown: " if report.verdict == "unknown" else ""
+    parts: list[RenderableType] = [plain(verdict + report.summary, _STYLES[report.verdict])]
+    for finding in report.findings:
+        parts += [Text(), _headline(finding), labelled(_rows(finding))]
+    notes = [plain(note, "dim") for note in report.notes]
+    return Group(*parts, *[Text()] * bool(notes and report.findings), *notes)
+
+
+def _headline(finding: Finding) -> Text:
+    if finding.risk is None:
+        level = plain("risk unknown", "dim")
+    elif finding.nonfinite:
+        level = plain("has failed", "bold red")
+    else:
+        word, style = ("high", "red") if finding.risk >= _HIGH else ("low", "dim")
+        word, style = ("medium", "yellow") if _MEDIUM <= finding.risk < _HIGH else (word, style)
+        level = plain(f"{word} risk ({finding.risk:.2f})", style)
+    return Text.assemble(plain(finding.rule, "bold"), "  ", level)
+
+
+def _rows(finding: Finding) -> Iterator[tuple[str, RenderableType]]:
+    yield "line", render_site(finding.execution.site)
+    others = ", ".join(file_line(*line) for line in finding.other_lines)
+    yield "found", Text.assemble(plain(finding.pattern), plain(f"  (with {others})" if others else "", "dim"))
+    kind = KINDS.get(finding.kind, finding.kind)
+    yield "fix", Text.assemble(plain(finding.fix, "green"), plain(f"  ({kind})" if kind else "", "dim"))
+    ran = f"ran {plural(finding.count, 'time')}; see #{finding.execution.index}"
+    yield "seen", plain(f"{finding.evidence}; {ran}" if finding.evidence else ran)
