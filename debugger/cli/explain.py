@@ -2,7 +2,7 @@
 
 import argparse
 
-from eagerdbg.cli.reading import STATUS, add_trace_arguments, open_trace, print_result
+from eagerdbg.cli.reading import STATUS, add_trace_arguments, open_traces, print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,9 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from eagerdbg.analysis.explain import explain
+    from eagerdbg.analysis.explain.ranks import explain_run
     from eagerdbg.render.explanation import render_explanation
 
-    explanation = explain(open_trace(arguments))
+    explanation = explain_run(open_traces(arguments.trace, arguments.rank))
     print_result(arguments, explanation.as_json(), lambda: render_explanation(explanation))
     return STATUS[explanation.verdict]

@@ -1,24 +1,29 @@
 """An explanation, for people."""
 
-import itertools
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from eagerdbg.analysis.explain import Cause, Explanation, Link
-from eagerdbg.analysis.explain.wording import line_of, number, op_phrase
+from eagerdbg.analysis.explain.findings import Operand
+from eagerdbg.analysis.explain.wording import line_of, number, op_phrase, plural
 from eagerdbg.families import MOVES
 from eagerdbg.render.console import VERDICT_STYLES, labelled, plain
 from eagerdbg.text import short_path
 from eagerdbg.trace.model import Frame, Site
 
-_PATH_STOPS = 6
+_MOST_STOPS = 6
+_HOW_INFINITY_TURNS = {"mul": "0 * inf", "div": "inf / inf", "add": "inf - inf", "sub": "inf - inf"}
 
 
 def render_explanation(explanation: Explanation) -> RenderableType:
     verdict = "" if explanation.verdict == "fault" else f"{explanation.verdict}: "
-    rank = "" if explanation.rank is None or explanation.damage is None else f", on rank {explanation.rank}"
+    rank = (
+        ""
+        if explanation.rank is None or not (explanation.cause or explanation.damage)
+        else f", on rank {explanation.rank}"
+    )
     headline = plain(verdict + explanation.summary + rank, VERDICT_STYLES.get(explanation.verdict, "bold green"))
     rows = list(_rows(explanation))
     return Group(headline, labelled(rows)) if rows else headline
@@ -31,7 +36,7 @@ def _rows(explanation: Explanation) -> Iterator[tuple[str, RenderableType]]:
         yield "why", plain(cause.reason)
         yield from _evidence(cause)
     if damage is not None:
-        yield "then", plain(" -> ".join([*_stops(explanation.path), f"{damage.what} in step {damage.step}"]))
+        yield "then", plain(" -> ".join([*_stops(explanation.path, cause), f"{damage.what} in step {damage.step}"]))
     if cause is not None:
         yield "fix", plain(cause.fix, "green")
     if explanation.advice:
@@ -39,7 +44,7 @@ def _rows(explanation: Explanation) -> Iterator[tuple[str, RenderableType]]:
     for position, note in enumerate(explanation.context):
         yield "" if position else "also", plain(note, "dim")
     if cause is not None:
-        yield "op", plain(f"{cause.place.site.op_type or 'first used by execution'} #{cause.place.index}", "dim")
+        yield "op", plain(f"#{cause.place.index} {cause.place.site.op_type or 'is the first to use it'}", "dim")
 
 
 def render_site(site: Site) -> Text:
@@ -57,34 +62,65 @@ def _frame(frame: Frame, module: str) -> Text:
 
 
 def _evidence(cause: Cause) -> Iterator[tuple[str, RenderableType]]:
-    elements = [element for element in cause.elements if element.operands and element.position]
-    if elements:
-        lines = [
-            f"{list(element.position)}  {', '.join(f'{name} = {number(value)}' for name, value in element.operands.items())}"
-            f" -> {number(element.result)}"
-            for element in elements
-        ]
+    result = "gradient " * bool(cause.place.site.derivative and "discards" not in cause.reason)
+    alike: dict[str, list[str]] = {}
+    for element in cause.elements:
+        if element.operands and element.position:
+            values = f"{_values(element.operands)} -> {result}{_number(element.result)}"
+            alike.setdefault(values, []).append(str(list(element.position)))
+    lines = [f"{' '.join(positions)}  {values}" for values, positions in alike.items()]
+    if lines:
         yield "values", Text("\n").join(map(plain, lines))
     if cause.samples:
         yield "batch", plain(f"only sample{'s' * (len(cause.samples) > 1)} {', '.join(map(str, cause.samples))}")
+    for position, operand in enumerate(cause.operands):
+        yield "" if position else "given", _operand(operand)
 
 
-def _stops(path: list[Link]) -> list[str]:
-    """The path's ends, and the points at which an infinity changed, without the ops that only moved it."""
-    links = [
-        link for link in path if link is path[0] or (link.place.site.name not in MOVES and link.place.site.op_type)
-    ]
-    stops, kind = [], ""
-    for (phrase, line), group in itertools.groupby(
-        links, lambda link: (op_phrase(link.place.site), line_of(link.place.site.stack))
-    ):
-        previous, kind = kind, list(group)[-1].kind
-        stops.append(phrase if kind == previous else f"{kind} in {phrase} ({line})")
-    telling = [
-        at for at, stop in enumerate(stops) if at < _PATH_STOPS // 2 or at == len(stops) - 1 or stop.endswith(")")
-    ]
-    shown = stops[:1]
-    for previous_at, at in itertools.pairwise([*telling[: _PATH_STOPS - 1], *telling[_PATH_STOPS - 1 :][-1:]]):
-        skipped = stops[previous_at + 1 : at]
-        shown += [*(skipped if len(skipped) < 2 else [f"{len(skipped)} more ops"]), stops[at]]
-    return shown
+def _values(operands: dict[str, float]) -> str:
+    return ", ".join(f"{name} = {_number(value)}" for name, value in operands.items())
+
+
+def _number(value: float) -> str:
+    return number(value).replace("nan", "NaN")
+
+
+def _operand(operand: Operand) -> Text:
+    if operand.made is None:
+        return plain(operand.description)
+    site = operand.made.site
+    how = "first seen" if site.phase == "data" else "allocated" if site.name == "empty" else f"from {op_phrase(site)}"
+    code = (site.stack.model_frame or site.stack.user_frame).code
+    return Text.assemble(plain(f"{operand.description}, {how} at {line_of(site.stack)}  "), plain(code, "dim"))
+
+
+def _stops(path: list[Link], cause: Cause | None) -> list[str]:
+    """Where it began, the cause, and the points at which it changed its kind or entered the backward pass."""
+    links = [link for link in path if link is path[0] or (link.place.site.op_type and not _only_moves(link))]
+    stops: list[str] = []
+    shown, passed = None, 0
+    for link in links:
+        if shown is None or (len(stops) < _MOST_STOPS and _is_turn(shown, link, cause)):
+            stops += [plural(passed, "op")] * (passed > 1) + [_stop(link, shown)]
+            shown, passed = link, 0
+        else:
+            passed += 1
+    return stops + [plural(passed, "op")] * (passed > 1)
+
+
+def _only_moves(link: Link) -> bool:
+    return link.place.site.name in MOVES
+
+
+def _is_turn(shown: Link, link: Link, cause: Cause | None) -> bool:
+    turns_nan = link.kind == "NaN" and shown.kind != "NaN"
+    turns_back = link.place.site.phase == "backward" and shown.place.site.phase != "backward"
+    return turns_nan or turns_back or (cause is not None and link.place.index == cause.place.index)
+
+
+def _stop(link: Link, previous: Link | None) -> str:
+    site = link.place.site
+    how = _HOW_INFINITY_TURNS.get(site.name) if previous and previous.kind != link.kind == "NaN" else None
+    same_line = previous is not None and line_of(previous.place.site.stack) == line_of(site.stack)
+    details = ", ".join(filter(None, [None if same_line else line_of(site.stack), how]))
+    return f"{link.kind} in {op_phrase(site)}" + f" ({details})" * bool(details)

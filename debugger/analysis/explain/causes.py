@@ -4,128 +4,160 @@ from dataclasses import replace
 
 import numpy as np
 
-from eagerdbg.analysis.explain.derivatives import backward_reason
-from eagerdbg.analysis.explain.findings import Cause, Place
+from eagerdbg.analysis.explain import inputs, masks
+from eagerdbg.analysis.explain.derivatives import BEFORE_NOT_AFTER, reason_in_any_phase
+from eagerdbg.analysis.explain.findings import Cause, Place, place_of
 from eagerdbg.analysis.explain.growth import Runaway, find_runaway
-from eagerdbg.analysis.explain.harm import Harm
-from eagerdbg.analysis.explain.reasons import Reason, reason_for
+from eagerdbg.analysis.explain.harm import Harm, Harms
+from eagerdbg.analysis.explain.overflows import trace_size, with_source_of_size
+from eagerdbg.analysis.explain.route import Hop, hops_to
+from eagerdbg.analysis.explain.scans import row_at
 from eagerdbg.analysis.explain.scene import Scene
-from eagerdbg.analysis.explain.wording import line_of, number, op_phrase
-from eagerdbg.blame import Blame, Source
-from eagerdbg.log.layout import KIND_NAMES, Arrival, Role
-from eagerdbg.trace.model import Execution, Tensor
+from eagerdbg.analysis.explain.wording import line_of, number, op_at_line, op_phrase
+from eagerdbg.blame import Source, most_suspect
+from eagerdbg.families import is_single_op
+from eagerdbg.log.layout import INF, NAN, Role
+from eagerdbg.trace.model import Execution
 from eagerdbg.trace.trace import Trace
 
+_READS_EXAMINED = 32
+_MAX_DETOURS = 16
 
-def find_cause(trace: Trace, harm: Harm) -> Cause | None:
+
+def find_cause(harms: Harms, harm: Harm, detours: int = _MAX_DETOURS) -> Cause | None:
     """None when it lies in a part of the run that the trace lacks."""
-    blame = harm.blame
+    trace, blame = harms.trace, harm.blame
     origin = trace.tensor(blame.origin)
     if blame.source is Source.UNKNOWN:
         return None
     if blame.source is Source.UNWRITTEN:
-        return _unwritten(trace, origin)
-    if blame.source is Source.MASK:
-        return _mask_reached_result(trace, origin, trace.tensor(blame.picked or harm.mark.tensor))
-    revival = trace.producer(trace.tensor(blame.revived)) if blame.revived else None
-    if blame.source is Source.DATA:
-        return _marker_leaked(trace, origin, revival) if revival else _bad_data(trace, origin, blame)
-    producer = trace.producer(origin)
-    return _computed(trace, Scene(trace, producer, origin, blame.kind), blame, revival) if producer else None
-
-
-def place_of(trace: Trace, tensor: Tensor) -> Place | None:
-    where = trace.producer(tensor) or tensor.sighting
-    return Place.of(where) if where else None
-
-
-def _line(trace: Trace, tensor: Tensor) -> str:
-    place = place_of(trace, tensor)
-    return line_of(place.site.stack) if place else "an unknown line"
-
-
-def _cause(trace: Trace, tensor: Tensor, reason: Reason) -> Cause | None:
-    place = place_of(trace, tensor)
-    return Cause(place, *reason) if place else None
-
-
-def _computed(trace: Trace, scene: Scene, blame: Blame, revival: Execution | None) -> Cause:
-    execution = scene.execution
-    reason = backward_reason(scene) if execution.site.phase == "backward" else reason_for(scene)
-    if reason.kind == "overflow" and (runaway := find_runaway(trace, execution)):
-        return _runaway(runaway, execution)
-    if blame.mask:
-        reason = reason._replace(text=f"{reason.text}; the mask is written at {_line(trace, trace.tensor(blame.mask))}")
-    cause = Cause(Place.of(execution), *reason, scene.elements(), _samples(trace, scene))
-    if revival is None:
+        return inputs.uninitialised(trace, origin)
+    if blame.source is Source.COMPUTED:
+        return _computed(harms, harm, detours)
+    if detours and (cause := _through_python(harms, harm, detours - 1)):
         return cause
-    # The forward pass threw the value away, so the user sees it first in a gradient.
-    same_line = revival.site.stack.user_frame == execution.site.stack.user_frame
+    if blame.source is Source.DATA:
+        return inputs.from_the_data(harms.lineage, harm)
+    return masks.masked_entry_used(trace, origin, hops_to(harms.lineage, harm.mark.tensor, blame))
+
+
+def _through_python(harms: Harms, harm: Harm, detours: int) -> Cause | None:
+    """What looks like data or a constant may be a result that the program read out just before."""
+    entry = place_of(harms.trace, harms.trace.tensor(harm.blame.origin))
+    if entry is None or harm.blame.habitual:
+        return None
+    for read in harms.reads_before(entry.index, _READS_EXAMINED):
+        fits = harm.blame.kind == NAN or harms.trace.tensor(read.mark.tensor).flags & INF
+        recent = read.mark.step >= entry.step - 1 or (harm.blame.kind == NAN and entry.site.phase != "data")
+        if fits and recent and not read.blame.habitual and (cause := find_cause(harms, read, detours)):
+            out, back = line_of(read.mark.stack), line_of(entry.site.stack)
+            return cause.adding(f". It leaves as a Python value at {out}, and seems to come back at {back}")
+    return None
+
+
+def _computed(harms: Harms, harm: Harm, detours: int) -> Cause | None:
+    trace, blame = harms.trace, harm.blame
+    hops = hops_to(harms.lineage, harm.mark.tensor, blame)
+    if not hops:
+        return None
+    emptied = masks.row_masked_by_logarithm(trace, hops)
+    culprit, mask = (emptied, blame.origin) if emptied else (hops[0], blame.mask)
+    scene = Scene(trace, culprit.execution, culprit.tensor, culprit.kind)
+    if blame.mask and (earlier := masks.spread_earlier(harms.lineage, scene, mask)):
+        return earlier
+    cause = Cause(Place.of(scene.execution), *reason_in_any_phase(scene), scene.elements(), _samples(scene))
+    if cause.kind == "overflow":
+        cause = _behind_overflow(harms, harm, scene, cause, detours)
+        if cause.place.index != scene.execution.index:
+            return cause
+    if scene.execution.site.graph_id and cause.kind in ("overflow", "undefined") and not is_single_op(scene.name):
+        return _inside_graph(scene, cause)
+    if scene.execution.site.phase == "forward" and _works_on_a_gradient(scene):
+        cause = replace(cause, place=_as_update(cause.place))
+    if mask:
+        cause = cause.adding(f"; the mask is written at {masks.line_that_made(trace, trace.tensor(mask))}")
+    revival = next((hop for hop in hops if hop.tensor.id == blame.revived and hop.execution.site.derivative), None)
+    if revival and not cause.place.site.derivative and _has_loss_between(trace, scene.execution, revival.execution):
+        return _discarded(trace, cause, scene.execution, revival)
+    return cause
+
+
+def _has_loss_between(trace: Trace, first: Execution, last: Execution) -> bool:
+    """That loss was finite, or it would be the damage."""
+    marks = trace.tables["marks"]
+    return bool(((marks["role"] == Role.LOSS) & (marks["index"] > first.index) & (marks["index"] <= last.index)).any())
+
+
+def _discarded(trace: Trace, cause: Cause, origin: Execution, revival: Hop) -> Cause:
+    """The forward pass threw the value away, so the user first sees it in a gradient."""
+    backward: Execution | None = revival.execution
+    if revival.execution.site.stack.user_frame != origin.site.stack.user_frame:
+        start = row_at(trace, origin.index)
+        rows = np.flatnonzero((trace.ops["forward"][start:] == origin.index) & (trace.ops["flags"][start:] != 0))
+        backward = trace.execution_at(start + int(rows[0])) if len(rows) else None
+    user = op_phrase(backward.site) if backward else op_at_line(revival.execution.site)
     return replace(
         cause,
-        place=Place.of(revival) if same_line else cause.place,
-        reason=f"{reason.text}. The forward pass discards it, but {op_phrase(revival.site)} uses it all the same",
-        fix=f"{reason.fix}. Masking the result is not enough: make the input safe first",
+        place=Place.of(backward) if backward else cause.place,
+        reason=f"{cause.reason}. The forward pass discards or absorbs it, but {user} uses it all the same",
+        fix=f"{cause.fix}. {BEFORE_NOT_AFTER}",
     )
 
 
-def _samples(trace: Trace, scene: Scene) -> tuple[int, ...]:
-    """Rows are samples only if the result is as long as the batch that the model was given in that step."""
-    marks, execution = trace.tables["marks"], scene.execution
-    inputs = marks["id"][(marks["role"] == Role.INPUT) & (marks["step"] == execution.step)]
-    batches = {trace.tensor(each).spec.shape[:1] for each in np.unique(inputs)[:16].tolist()}
-    is_batch = scene.result.spec.shape[:1] in batches and not trace.name_of(scene.result)
-    return scene.bad_rows() if is_batch and execution.site.phase != "optimizer" else ()
+def _behind_overflow(harms: Harms, harm: Harm, scene: Scene, cause: Cause, detours: int) -> Cause:
+    """What made the operands so large, where the trace shows that."""
+    trace, swelling = harms.trace, trace_size(scene)
+    effect = f"{op_at_line(scene.execution.site)} overflows"
+    last = swelling.tensors[-1] if swelling.tensors else None
+    if last and inputs.allocation_of(trace, last) and (unwritten := inputs.uninitialised(trace, last)):
+        return unwritten.adding(f"; then {effect}")
+    for clipped in swelling.producers[-1:] if detours else ():
+        if clipped.site.name == "nan_to_num" and clipped.inputs:
+            blames = harms.lineage.blames(clipped.inputs[0])
+            infinity = most_suspect(each for kind, each in blames.items() if kind & INF and each.source > Source.MASK)
+            earlier = infinity and Harm(harm.mark._replace(tensor=clipped.inputs[0], name=""), infinity)
+            if earlier and (found := find_cause(harms, earlier, detours - 1)):
+                return found.adding(f". {op_at_line(clipped.site)} turns inf into the largest number, and {effect}")
+    if runaway := find_runaway(trace, scene.execution):
+        return _runaway(runaway, effect, scene.execution.step)
+    return with_source_of_size(trace, cause, swelling)
 
 
-def _runaway(runaway: Runaway, overflow: Execution) -> Cause:
+def _runaway(runaway: Runaway, effect: str, step: int) -> Cause:
     text = (
-        f"the parameters ran away: from this update to step {runaway.last_step} the norm of {runaway.name} grew from "
-        f"{number(runaway.first_norm)} to {number(runaway.last_norm)}, until {op_phrase(overflow.site)} "
-        f"overflowed at {line_of(overflow.site.stack)} in step {overflow.step}"
+        f"the parameters run away: from this update to step {runaway.last_step} the norm of {runaway.name} grows from "
+        f"{number(runaway.first_norm)} to {number(runaway.last_norm)}, until {effect} in step {step}"
     )
     fix = "lower the learning rate; clipping the gradients and normalising the inputs help too"
-    return Cause(Place.of(runaway.update), "runaway-growth", text, fix)
+    return Cause(_as_update(Place.of(runaway.update)), "runaway-growth", text, fix)
 
 
-def _unwritten(trace: Trace, origin: Tensor) -> Cause | None:
-    allocation = trace.tensor(origin.sighting.parents[0]) if origin.sighting and origin.sighting.parents else origin
-    name = trace.name_of(origin) or f"this {allocation.spec} tensor"
-    text = f"uninitialised memory: {name} is allocated here and not fully written, and holds {origin.health} when read at {_line(trace, origin)}"
-    return _cause(trace, allocation, Reason("uninitialised", text, "initialise all of it, or allocate it with zeros"))
+def _works_on_a_gradient(scene: Scene) -> bool:
+    """As clipping or normalising by hand does, between the backward pass and the optimizer's step."""
+    makers = [maker for argument in range(2) for maker in scene.makers(argument)]
+    tensors = [*scene.operands, *(scene.trace.tensor(each) for maker in makers for each in maker.inputs[:2])]
+    return any(scene.trace.name_of(tensor).endswith(".grad") for tensor in tensors)
 
 
-def _mask_reached_result(trace: Trace, mask: Tensor, picked: Tensor) -> Cause | None:
-    producer = trace.producer(picked)
-    op = op_phrase(producer.site) if producer else "the program"
+def _as_update(place: Place) -> Place:
+    """For a part of the update that the program writes itself, which a recorder cannot always tell as it runs."""
+    return replace(place, site=replace(place.site, phase="optimizer"))
+
+
+def _inside_graph(scene: Scene, cause: Cause) -> Cause:
     text = (
-        f"{op} takes in a masked entry, so the infinity written on purpose at {_line(trace, mask)} reaches its result"
+        f"{scene.result.spec} comes out of compiled code ({scene.execution.site.graph_id}) holding "
+        f"{scene.result.health}. That code ran as one execution, so the ops inside it are not in the trace"
     )
-    fix = "leave masked entries out of this op: check that no target is masked, or mask with a large finite number"
-    return _cause(trace, picked, Reason("masked-entry-used", text, fix))
+    return replace(cause, kind="inside-compiled-code", reason=text, fix="record with `run --eager` to see the op")
 
 
-def _marker_leaked(trace: Trace, origin: Tensor, revival: Execution) -> Cause:
-    text = (
-        f"0 * NaN: the data from {_line(trace, origin)} holds {origin.health}. The forward pass masks that out only "
-        f"afterwards, and {op_phrase(revival.site)} multiplies it by the masked gradient"
-    )
-    fix = "replace or drop the missing values before this op (nan_to_num, or index with the mask), not after it"
-    return Cause(Place.of(revival), "masked-too-late", text, fix)
-
-
-def _bad_data(trace: Trace, origin: Tensor, blame: Blame) -> Cause | None:
-    producer, kind = trace.producer(origin), KIND_NAMES[blame.kind]
-    what = f"{trace.name_of(origin) or origin.spec} holds {origin.health}"
-    if origin.sighting and origin.sighting.arrival is Arrival.CHANGED:
-        text = f"{what}, written by code that dispatches no op, such as a custom kernel or NumPy through shared memory"
-        return _cause(
-            trace, origin, Reason("unseen-write", text, f"look for the {kind} in the code that fills this buffer")
-        )
-    if producer and producer.site.name != "enter":
-        text = f"{producer.site.name} is given a Python number that is NaN, and nothing removes it later"
-        fix = "if it marks missing values, replace or drop them before they are used; if not, check how the number is computed"
-        return _cause(trace, origin, Reason("nan-argument", text, fix))
-    text = f"the data is already bad when it enters: {what}"
-    fix = f"fix the code or the file that makes this data (a 0/0 in scaling, a missing value), or drop or replace the {kind}s"
-    return _cause(trace, origin, Reason("bad-data", text, fix))
+def _samples(scene: Scene) -> tuple[int, ...]:
+    """Rows are samples only if the result is as long as the batch that the model was given in that step."""
+    trace, execution = scene.trace, scene.execution
+    rows, marks = scene.bad_rows(), trace.tables["marks"]
+    if not rows or execution.site.phase == "optimizer":
+        return ()
+    given = marks["id"][(marks["role"] == Role.INPUT) & (marks["step"] == execution.step)]
+    batches = {trace.tensor(each).spec.shape[:1] for each in np.unique(given)[:16].tolist()}
+    return rows if scene.result.spec.shape[:1] in batches and not trace.name_of(scene.result) else ()

@@ -1,44 +1,46 @@
 """The non-finite values that a user may come across in the trace, and that are not the cause."""
 
-import numpy as np
+import re
+from collections import Counter
 
+from eagerdbg.analysis.explain.harm import Harms
 from eagerdbg.analysis.explain.lineage import Lineage
+from eagerdbg.analysis.explain.scans import row_at
 from eagerdbg.analysis.explain.wording import line_of, op_phrase, plural
 from eagerdbg.blame import Source
 from eagerdbg.log.layout import KIND_NAMES
-from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.model import Execution
 
-LISTED = 4
+LISTED = 3
 _MAX_SITES = 400
 
 
-def harmless_values(
-    trace: Trace, lineage: Lineage, before: int | None, skipped_steps: set[int], spare: str
-) -> list[str]:
-    """Of the executions before a given index. The line `spare` is left out, as the explanation names it already."""
-    end = len(trace) if before is None else int(np.searchsorted(trace.ops["index"], before))
-    rows = np.flatnonzero(trace.ops["flags"][:end])
-    skips = np.isin(trace.ops["step"][rows], list(skipped_steps))
-    notes = []
-    if skips.any():
-        steps = plural(len(np.unique(trace.ops["step"][rows[skips]])), "step")
-        notes.append(f"the loss scaler skipped {steps} whose gradients overflowed, as it is meant to")
-    rows = rows[~skips]
-    _, firsts, counts = np.unique(trace.ops["site"][rows], return_index=True, return_counts=True)
-    totals: dict[str, int] = {}
-    for first, count in sorted(zip(firsts.tolist(), counts.tolist(), strict=True))[:_MAX_SITES]:
-        if (what := _made_here(trace, lineage, int(rows[first]))) and spare not in what:
-            totals[what] = totals.get(what, 0) + count
-    return notes + [f"{what} did no harm ({plural(count, 'time')})" for what, count in list(totals.items())[:LISTED]]
+def harmless_values(harms: Harms, before: int | None = None, named: str = "") -> list[str]:
+    """Of the executions before a given index. Lines that the text `named` speaks of are left out."""
+    trace, habits = harms.trace, harms.lineage.habits
+    end = len(trace) if before is None else row_at(trace, before)
+    rows = habits.novelties[habits.novelties < end][:_MAX_SITES]
+    totals: Counter[str] = Counter()
+    for row, count in zip(rows.tolist(), habits.repeats(rows, end).tolist(), strict=True):
+        execution = trace.execution_at(row)
+        line = line_of(execution.site.stack)
+        # Derivatives make and drop infinities of their own, which are nothing that the user wrote.
+        shown = not execution.site.derivative and not re.search(rf"{re.escape(line)}\b", named)
+        if shown and (what := _made_here(harms.lineage, execution)):
+            totals[f"{what} at {line}"] += count
+    notes = [f"{what} did no harm ({plural(count, 'time')})" for what, count in list(totals.items())[:LISTED]]
+    last_step = int(trace.ops["step"][end]) if end < len(trace) else None
+    if skips := sum(last_step is None or step < last_step for step in harms.skipped_steps):
+        notes.append(f"the loss scaler skipped {plural(skips, 'step')} whose gradients overflowed, as it is meant to")
+    return notes
 
 
-def _made_here(trace: Trace, lineage: Lineage, row: int) -> str | None:
-    execution = trace.execution_at(row)
+def _made_here(lineage: Lineage, execution: Execution) -> str | None:
     for number in execution.outputs:
         for kind, blame in lineage.blames(number).items():
             if blame.origin == number:
-                place = f"({line_of(execution.site.stack)})"
-                if blame.source is Source.MASK:
-                    return f"{KIND_NAMES[kind]} written on purpose {place}"
-                return f"{KIND_NAMES[kind]} {'in the data' if blame.source is Source.DATA else f'from {op_phrase(execution.site)}'} {place}"
+                entered = execution.site.name == "enter"
+                how = "in the data" if entered and blame.source is Source.DATA else "written on purpose"
+                computed = blame.source is Source.COMPUTED
+                return f"{KIND_NAMES[kind]} {f'from {op_phrase(execution.site)}' if computed else how}"
     return None

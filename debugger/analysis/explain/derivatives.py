@@ -1,61 +1,102 @@
 """Why a backward op gave a NaN or an infinity, told in terms of the forward op that the user wrote."""
 
-from eagerdbg.analysis.explain.reasons import Reason, reason_for, where
+import math
+
+from eagerdbg.analysis.explain.findings import Reason
+from eagerdbg.analysis.explain.reasons import reason_for
 from eagerdbg.analysis.explain.scene import Scene
-from eagerdbg.analysis.explain.wording import line_of, number
+from eagerdbg.analysis.explain.wording import line_of, number, spoken
+from eagerdbg.families import LOGARITHMS
 from eagerdbg.vocabulary import derivative_name
 
+BEFORE_NOT_AFTER = "Do that before the op: masking its result is not enough"
 _CLAMP_FROM_ZERO = "clamp the input away from 0, or add a small epsilon to it"
-_CLAMP_INSIDE = "clamp the input to [-1 + 1e-6, 1 - 1e-6]"
 _SEPARATE = "add a little noise to the diagonal, or use only the eigenvalues or singular values"
+_TINY = 1e-12  # A derivative that overflows at a smaller input does so because of its pole.
 
 # Forward op: where its gradient is not defined, and the fix.
 _SINGULAR_POINTS = {
-    "sqrt": ("the input is exactly 0", f"{_CLAMP_FROM_ZERO}; for a distance, vector_norm has gradient 0 there"),
-    "rsqrt": ("the input is 0, or nearly", _CLAMP_FROM_ZERO),
+    "sqrt": ("the input is exactly 0", f"{_CLAMP_FROM_ZERO}; for a distance, add it under the root"),
     "pow": ("the base is exactly 0", "clamp the base away from 0, also in a branch that `where` does not select"),
-    "log": ("the input is 0, or nearly", _CLAMP_FROM_ZERO),
-    "div": (
-        "the divisor is 0, or nearly",
-        "clamp the divisor away from 0, also in a branch that `where` does not select",
-    ),
-    "acos": ("the input is exactly 1 or -1", _CLAMP_INSIDE),
-    "asin": ("the input is exactly 1 or -1", _CLAMP_INSIDE),
-    "atanh": ("the input is exactly 1 or -1", _CLAMP_INSIDE),
+    "div": ("the divisor is 0", "clamp the divisor away from 0"),
     "acosh": ("the input is exactly 1", "clamp the input to at least 1 + 1e-6"),
-    "atan2": ("both inputs are 0", "add a small epsilon to one input where both are 0"),
-    "hypot": ("both inputs are 0", "add a small epsilon to one input where both are 0"),
     "std": ("the values are all equal", "use sqrt(var + 1e-5)"),
     "norm": ("an element is exactly 0", "add a small epsilon to the input"),
-    "eigh": ("two eigenvalues are equal", _SEPARATE),
-    "eig": ("two eigenvalues are equal", _SEPARATE),
     "svd": ("two singular values are equal, or one is 0", _SEPARATE),
+    **dict.fromkeys(LOGARITHMS | {"rsqrt", "reciprocal", "xlogy", "angle"}, ("the input is 0", _CLAMP_FROM_ZERO)),
+    **dict.fromkeys(
+        ["acos", "asin", "atanh"], ("the input is exactly 1 or -1", "clamp the input to [-1 + 1e-6, 1 - 1e-6]")
+    ),
+    **dict.fromkeys(
+        ["atan2", "hypot"], ("both inputs are 0", "add a small epsilon to one input where both are near 0")
+    ),
+    **dict.fromkeys(["eig", "eigh"], ("two eigenvalues are equal", _SEPARATE)),
+    **dict.fromkeys(["qr", "det", "slogdet"], ("the matrix is singular", "add a small multiple of the identity to it")),
 }
 
 
-def backward_reason(scene: Scene) -> Reason:
-    site = scene.execution.site
-    inner, name = reason_for(scene), derivative_name(site.derivative)
-    if name in ("logsumexp", "logaddexp", "logcumsumexp") and inner.kind == "inf-minus-inf":
-        text = f"a fully masked row: every entry is -inf{where(scene)}, and the gradient of {name} computes inf - inf"
-        fix = f"mask with a large finite number, or drop the fully masked rows before {name}, not after it"
-        return Reason("fully-masked-row", text, fix)
-    if name in _SINGULAR_POINTS and not (inner.kind == "overflow" and scene.result.spec.dtype == "float16"):
-        condition, fix = _SINGULAR_POINTS[name]
-        value = _forward_input(scene)
-        if inner.kind == "overflow" and value is not None:
-            condition = f"the input is {number(value)}"
-        return Reason(
-            "infinite-gradient", f"{condition}{where(scene)}; the gradient of {name} there is not finite", fix
-        )
-    if site.own_stack.user_frame != site.stack.user_frame and site.own_stack.user_frame.function == "backward":
+def reason_in_any_phase(scene: Scene) -> Reason:
+    site, inner = scene.execution.site, reason_for(scene)
+    if scene.in_own_backward:
         return inner._replace(text=f"{inner.text}, in the hand-written backward at {line_of(site.own_stack)}")
+    if not site.derivative:
+        return inner
+    name = derivative_name(site.derivative)
+    if scene.forward and name == "copy_slices":
+        name = scene.forward.name
+    if inner.kind in ("inf-minus-inf", "zero-times-inf", "inf-over-inf"):
+        return _mask_in_gradient(scene, name, inner)
+    values = scene.forward_values_at(scene.positions[0]) if scene.positions else {}
+    at_pole = (
+        inner.kind != "overflow" or name in ("eig", "eigh", "svd") or any(abs(each) < _TINY for each in values.values())
+    )
+    # With nothing to go by: in a wide type, a gradient is far more often at a pole than out of range.
+    at_pole |= (
+        not values
+        and scene.result.spec.dtype != "float16"
+        and not any(1e15 < abs(each.norm) < math.inf for each in scene.operands)
+    )
+    if name in _SINGULAR_POINTS and at_pole:
+        return _singular_point(scene, name, inner, values)
+    if inner.kind == "overflow":
+        return _gradient_overflow(scene, name, inner, values)
     return inner
 
 
-def _forward_input(scene: Scene) -> float | None:
-    forward = scene.trace.forward_of(scene.execution)
-    if forward is None or not forward.inputs or not scene.positions:
-        return None
-    operand = 1 if forward.site.name == "div" and len(forward.inputs) > 1 else 0
-    return scene.value_at(scene.trace.tensor(forward.inputs[operand]), scene.positions[0])
+def _mask_in_gradient(scene: Scene, name: str, inner: Reason) -> Reason:
+    if name in ("logsumexp", "logaddexp", "logcumsumexp"):
+        text = f"a fully masked row: every entry is -inf{scene.where}, and the gradient of {name} computes inf - inf"
+        fix = f"mask with a large finite number, or drop the fully masked rows before {name}, not after it"
+        return Reason("fully-masked-row", text, fix)
+    text = (
+        f"{inner.text}: the gradient of {spoken(name)} uses its infinite operand, even where the result is masked out"
+    )
+    return Reason(inner.kind, text, f"apply the mask after {spoken(name)}, or mask with a large finite number")
+
+
+def _singular_point(scene: Scene, name: str, inner: Reason, values: dict[str, float]) -> Reason:
+    condition, fix = _SINGULAR_POINTS[name]
+    if inner.kind == "overflow" and values:
+        condition = _listing(values)
+    text = f"{condition}{scene.where}; the gradient of {name} there is infinite"
+    if inner.kind == "zero-over-zero" and name not in ("eig", "eigh", "svd"):
+        text, fix = f"{text}, and NaN even where the loss ignores that element", f"{fix}. {BEFORE_NOT_AFTER}"
+    return Reason("infinite-gradient", text, fix)
+
+
+def _gradient_overflow(scene: Scene, name: str, inner: Reason, values: dict[str, float]) -> Reason:
+    dtype = scene.result.spec.dtype
+    text = f"{dtype} overflow: the gradient of {spoken(name)} is too large{scene.where}"
+    if name in _SINGULAR_POINTS and all(abs(each) <= 1 for each in values.values()):
+        fix = f"keep the input of {name} away from where it is steep, or run it in a wider type"
+    elif dtype == "float16":
+        fix = "run this op in float32 or bfloat16, or scale the loss down"
+    else:
+        fix = "gradients are exploding: shorten or normalise the chain of layers or time steps, or scale the loss down"
+    return Reason(inner.kind, text + f", where {_listing(values)}" * (name in _SINGULAR_POINTS and bool(values)), fix)
+
+
+def _listing(values: dict[str, float]) -> str:
+    return " and ".join(
+        f"{name if len(name) == 1 else f'the {name}'} is {number(each)}" for name, each in values.items()
+    )

@@ -1,9 +1,10 @@
 """What `explain` returns."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
-from eagerdbg.trace.model import Execution, Json, Sighting, Site
+from eagerdbg.trace.model import Execution, Json, Sighting, Site, Tensor
+from eagerdbg.trace.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -24,21 +25,48 @@ class Place:
         return {"index": self.index, "step": self.step, **self.site.as_json()}
 
 
+def place_of(trace: Trace, tensor: Tensor) -> Place | None:
+    where = trace.producer(tensor) or tensor.sighting
+    return Place.of(where) if where else None
+
+
+class Reason(NamedTuple):
+    kind: str  # A short, stable name, such as `log-of-zero`.
+    text: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Of an op that raised."""
+
+    tensor: int
+    description: str  # Such as "float32[8, 4], the parameter head.weight".
+    made: Place | None
+
+    def as_json(self) -> Json:
+        return {"tensor": self.tensor, "description": self.description, "made": self.made and self.made.as_json()}
+
+
 @dataclass(frozen=True)
 class Element:
     position: tuple[int, ...]
-    operands: dict[str, float]  # By parameter name.
+    operands: dict[str, float]  # Of a backward op, those of its forward op.
     result: float
 
 
 @dataclass(frozen=True)
 class Cause:
     place: Place
-    kind: str  # A short, stable name for the reason, such as `log-of-zero`.
+    kind: str
     reason: str
     fix: str
     elements: tuple[Element, ...] = ()  # The first few offending ones.
     samples: tuple[int, ...] = ()  # The rows of the batch that they belong to, when those are few.
+    operands: tuple[Operand, ...] = ()
+
+    def adding(self, words: str) -> "Cause":
+        return replace(self, reason=self.reason + words)
 
     def as_json(self) -> Json:
         return {
@@ -48,6 +76,7 @@ class Cause:
             "fix": self.fix,
             "elements": [{**vars(element), "position": list(element.position)} for element in self.elements],
             "samples": list(self.samples),
+            "operands": [operand.as_json() for operand in self.operands],
         }
 
 
@@ -79,7 +108,7 @@ class Explanation:
     damage: Damage | None = None
     path: list[Link] = field(default_factory=list)
     context: list[str] = field(default_factory=list)
-    advice: str = ""  # For `unknown`: what would settle it.
+    advice: str = ""  # How to record again to learn more.
     rank: int | None = None
 
     def as_json(self) -> Json:

@@ -1,22 +1,26 @@
 """Finds the damage from which an explanation starts."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from eagerdbg import blame
+from eagerdbg.analysis.explain.findings import place_of
 from eagerdbg.analysis.explain.lineage import Lineage
+from eagerdbg.analysis.explain.scans import flags_of, rows_named
 from eagerdbg.blame import Blame
-from eagerdbg.log.layout import NAN, NONFINITE, SKIPPED, Role
+from eagerdbg.families import IGNORES_NAN
+from eagerdbg.log.layout import Role
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Mark
 from eagerdbg.trace.trace import Trace
 
-# A scaler that is finding its range halves the scale at each skip. It has failed when that cannot help:
-LONG_STREAK = 8  # this many skips in a row, for a NaN that no scale would cure or at a scale of 1 or less;
-ENDLESS_STREAK = 40  # this many in a row, whatever the reason;
-COLLAPSED_SCALE = 2.0**-10  # or skips so frequent that the scale has sunk to this.
+MANY_MARKS = 500  # Past this, those that only repeat an earlier one are not examined.
+_LASTING_ROLES = [Role.PARAMETER, Role.BUFFER, Role.LOSS, Role.OUTPUT]
+_LAST_OPS = 32
+_NAN_AWARE_CALL = re.compile(rf"\b({'|'.join(sorted(IGNORES_NAN))})\(")
 
 
 class Harm(NamedTuple):
@@ -24,78 +28,80 @@ class Harm(NamedTuple):
     blame: Blame
 
 
-class Stall(NamedTuple):
-    """A loss scaler skips step after step."""
-
-    harm: Harm
-    first_step: int
-    skips: int
-    first_scale: float
-    last_scale: float
-
-
 class Harms:
     def __init__(self, trace: Trace, lineage: Lineage) -> None:
         self.trace = trace
         self.lineage = lineage
-        self._marks = trace.tables["marks"]
-        self.skipped_steps: set[int] = set(self._marks["step"][self._marks["role"] == Role.REJECTED].tolist())
-        rows = trace.tensor_rows(self._marks["id"])
-        self._nonfinite = rows >= 0
-        self._nonfinite[rows >= 0] = trace.tensors["flags"][rows[rows >= 0]] & NONFINITE != 0
+        marks = trace.tables["marks"]
+        flags = flags_of(trace, marks["id"])
+        self._rows = np.flatnonzero(flags)  # Of the marks on non-finite tensors.
+        self._flags, self._roles, self._steps = flags[self._rows], marks["role"][self._rows], marks["step"][self._rows]
+        self.skipped_steps: set[int] = set(np.unique(marks["step"][marks["role"] == Role.REJECTED]).tolist())
+        self._skipped = np.isin(self._steps, list(self.skipped_steps))
 
     def lasting(self) -> Harm | None:
-        """The first harm to the model or its loss."""
-        applied = ~np.isin(self._marks["step"], list(self.skipped_steps))
-        roles = [Role.PARAMETER, Role.BUFFER, Role.LOSS, Role.FATAL]
-        wanted = np.isin(self._marks["role"], roles) | (applied & (self._marks["role"] == Role.GRADIENT))
-        return next(self._harms(wanted), None)
+        """The first harm to the model or its loss, or else the value on which the program failed."""
+        applied = (self._roles == Role.GRADIENT) & ~self._skipped
+        return next(self._harms(np.isin(self._roles, _LASTING_ROLES) | applied), None) or next(self.fatal(), None)
+
+    def fatal(self) -> Iterator[Harm]:
+        """Not the NaNs that the program had just looked for in order to leave them out."""
+        rows = rows_named(self.trace, IGNORES_NAN | {"where"}, max(len(self.trace) - _LAST_OPS, 0)).tolist()
+        handled = {tensor for row in rows for tensor in self.trace.execution_at(row).inputs}
+        return (harm for harm in self._harms(self._roles == Role.FATAL) if harm.mark.tensor not in handled)
 
     def read_out(self) -> Harm | None:
-        return next(self._harms(self._marks["role"] == Role.READ), None)
+        """The first harm to a number that left the computation."""
+        return next(filter(self._is_unhandled, self._harms(self._roles == Role.READ)), None)
+
+    def reads_before(self, index: int, count: int) -> list[Harm]:
+        """The latest first."""
+        wanted = (self._roles == Role.READ) & (self.trace.tables["marks"]["index"][self._rows] <= index)
+        return [harm for row in self._rows[wanted][::-1][:count].tolist() if (harm := self._judge(row))]
+
+    def rejections(self, step: int) -> list[Harm]:
+        """The gradients for which a loss scaler skipped this step."""
+        rows = self._rows[(self._roles == Role.REJECTED) & (self._steps == step)]
+        marks = map(self.trace.mark_at, rows.tolist())
+        return [Harm(mark, each) for mark in marks for each in self.lineage.blames(mark.tensor).values()]
+
+    def alongside(self, mark: Mark) -> int:
+        """How many other names are non-finite in the same role and step."""
+        rows = self._rows[(self._roles == mark.role) & (self._steps == mark.step)]
+        return max(len(np.unique(self.trace.tables["marks"]["name"][rows])) - 1, 0)
+
+    def judge(self, mark: Mark) -> Harm | None:
+        found = blame.harmful(mark.role, self.lineage.blames(mark.tensor), mark.step in self.skipped_steps)
+        return found and Harm(mark, found)
+
+    def _judge(self, row: int) -> Harm | None:
+        return self.judge(self.trace.mark_at(row))
 
     def _harms(self, wanted: Column) -> Iterator[Harm]:
-        for row in np.flatnonzero(wanted & self._nonfinite).tolist():
-            mark = self.trace.mark_at(row)
-            if harm := blame.harmful(mark.role, self.lineage.blames(mark.tensor), mark.step in self.skipped_steps):
-                yield Harm(mark, harm)
+        positions = np.flatnonzero(wanted)
+        yield from filter(None, map(self._judge, self._rows[positions[:MANY_MARKS]].tolist()))
+        if len(positions) > MANY_MARKS:
+            yield from filter(None, map(self._judge, self._rows[self._distinct(positions[MANY_MARKS:])].tolist()))
 
-    def stall(self) -> Stall | None:
-        steps = self.trace.tables["steps"]
-        scaled = np.flatnonzero(~np.isnan(steps["loss_scale"]))
-        numbers, scales, skipped = (
-            steps["step"][scaled],
-            steps["loss_scale"][scaled],
-            steps["flags"][scaled] & SKIPPED != 0,
-        )
-        edges = np.flatnonzero(np.diff(skipped, prepend=False, append=False))
-        for start, end in zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True):
-            unscaled = np.flatnonzero(scales[start:end] <= 1)
-            # The lower the scale, the surer that what overflows is not its doing.
-            witness = start + int(unscaled[0]) if len(unscaled) else end - 1
-            collapsed = scales[end - 1] <= COLLAPSED_SCALE
-            if (end - start < LONG_STREAK and not collapsed) or (
-                harm := self._rejection(int(numbers[witness]))
-            ) is None:
-                continue
-            hopeless = self._needs_no_scale(harm) or (len(unscaled) > 0 and end == len(skipped))
-            if collapsed or hopeless or end - start >= ENDLESS_STREAK:
-                first = start if end - start >= LONG_STREAK else int(np.argmax(skipped))
-                skips = int(skipped[first:end].sum())
-                return Stall(harm, int(numbers[first]), skips, float(scales[first]), float(scales[end - 1]))
-        return None
+    def _distinct(self, positions: Column) -> Column:
+        """Of marks that are alike and have no novelty between them, the first and the last."""
+        marks, rows = self.trace.tables["marks"], self._rows[positions]
+        novelties = self.trace.ops["index"][self.lineage.habits.novelties]
+        makers = self.trace.tensors["producer"][self.trace.tensor_rows(marks["id"][rows])]
+        sites = np.where(makers < 0, 0, self.trace.ops["site"][self.trace.ops["index"].searchsorted(makers)])
+        features = [marks["stack"][rows], marks["name"][rows], sites, self._flags[positions], self._skipped[positions]]
+        keys = novelties.searchsorted(marks["index"][rows]).astype(np.int64)
+        for feature in features:
+            keys = keys * 1_000_003 + feature  # A hash, which may wrap round.
+        firsts, lasts = np.unique(keys, return_index=True)[1], np.unique(keys[::-1], return_index=True)[1]
+        return positions[np.union1d(firsts, len(keys) - 1 - lasts)]
 
-    def _rejection(self, step: int) -> Harm | None:
-        rows = np.flatnonzero((self._marks["role"] == Role.REJECTED) & (self._marks["step"] == step) & self._nonfinite)
-        harms = [
-            Harm(mark, each)
-            for mark in map(self.trace.mark_at, rows.tolist())
-            for each in self.lineage.blames(mark.tensor).values()
-        ]
-        return min(harms, key=lambda harm: harm.blame.origin, default=None)
-
-    def _needs_no_scale(self, harm: Harm) -> bool:
-        producer = self.trace.producer(self.trace.tensor(harm.blame.origin))
-        if producer is None or producer.site.phase != "backward":
-            return True
-        return harm.blame.kind == NAN and producer.site.name not in ("matmul", "addmm", "sum", "conv")
+    def _is_unhandled(self, harm: Harm) -> bool:
+        if _NAN_AWARE_CALL.search(harm.mark.stack.user_frame.code) and not harm.blame.spread:
+            return self.trace.tensor(harm.mark.tensor).spec.size == 1  # An array may be on its way to that call.
+        # A program may scale its loss by hand. No bad gradient was applied, or there would be lasting harm.
+        origin = self.trace.tensor(harm.blame.origin)
+        place = place_of(self.trace, origin)
+        scaled = place is not None and place.site.phase == "backward" and origin.spec.dtype == "float16"
+        marks = self.trace.tables["marks"]
+        return not (scaled and (marks["role"] == Role.GRADIENT).any())

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.analysis.explain.findings import Element
+from eagerdbg.analysis.explain.wording import plural
 from eagerdbg.families import ELEMENTWISE, MOVES
 from eagerdbg.log.layout import NAN, POS_INF
 from eagerdbg.trace.model import Execution, KeptValue, Tensor
@@ -15,6 +16,33 @@ LISTED_ELEMENTS = 4
 FEW_SAMPLES = 8
 
 Position = tuple[int, ...]
+_OPERAND_NAMES = {
+    "addcdiv": ("value", "numerator", "divisor"),
+    "atan2": ("y", "x"),
+    "div": ("numerator", "divisor"),
+    "pow": ("base", "exponent"),
+}
+
+
+def maker_of(trace: Trace, tensor: Tensor) -> Execution | None:
+    """The op that computed a tensor, looking past those that only moved it."""
+    while (producer := trace.producer(tensor)) is not None:
+        if producer.site.name not in MOVES | {"cast"} or not producer.inputs or producer.inputs[0] >= tensor.id:
+            return producer
+        tensor = trace.tensor(producer.inputs[0])
+    return None
+
+
+def holds_truth_values(trace: Trace, tensor: Tensor) -> bool:
+    """Whether it is boolean, or was cast or moved from a tensor that is."""
+    while tensor.spec.dtype != "bool":
+        producer = trace.producer(tensor)
+        if not producer or producer.site.name not in MOVES | {"cast", "rsub"} or not producer.inputs:
+            return False
+        if producer.inputs[0] >= tensor.id or producer.site.name == "where":
+            return False
+        tensor = trace.tensor(producer.inputs[0])
+    return True
 
 
 class Scene:
@@ -26,10 +54,33 @@ class Scene:
         self.name = execution.site.name
         self.operands = [trace.tensor(number) for number in execution.inputs]
 
+    def with_kept_values(self) -> "Scene":
+        """If this execution has no capsule, an earlier one at the same site that has."""
+        for capsule in () if self.trace.capsule(self.execution.index) else self.trace.notes.capsules:
+            if self.trace.row_of(capsule.index) is not None and capsule.tensors:
+                execution, result = self.trace.execution(capsule.index), self.trace.tensor(capsule.tensors[0])
+                if (
+                    execution.site is self.execution.site
+                    and result.flags & self.kind
+                    and result.id in execution.outputs
+                ):
+                    return Scene(self.trace, execution, result, self.kind)
+        return self
+
+    @cached_property
+    def forward(self) -> "Scene | None":
+        """Of the op that this one differentiates."""
+        forward = self.trace.forward_of(self.execution)
+        if forward is None or not forward.outputs:
+            return None
+        return Scene(self.trace, forward, self.trace.tensor(forward.outputs[0]), self.kind)
+
     @cached_property
     def arguments(self) -> dict[str, Any]:
         """With tensors in place of their stand-ins. Of an op over lists, only the result's own lane."""
         arguments = self.trace.arguments(self.execution)
+        if not arguments:
+            return {str(position): operand for position, operand in enumerate(self.operands)}
         if "._foreach_" in self.execution.site.op_type:
             slot = self.result.id - self.execution.outputs[0]
             arguments = {
@@ -49,7 +100,7 @@ class Scene:
     def positions(self) -> list[Position]:
         """Of the first few offending elements of the result."""
         kept = self.trace.value(self.result.id)
-        if kept is None:
+        if kept is None or kept.array.dtype.kind not in "fc":
             return [(0,) * len(self.result.spec.shape)] if self.result.spec.size == 1 else []
         bad = np.isnan(kept.array) if self.kind == NAN else kept.array == (np.inf if self.kind == POS_INF else -np.inf)
         first = np.flatnonzero(bad)[:LISTED_ELEMENTS]
@@ -62,7 +113,7 @@ class Scene:
     def value_at(self, argument: Any, position: Position | None) -> float | None:
         if not isinstance(argument, Tensor):
             return float(argument) if isinstance(argument, (int, float)) else None
-        if argument.spec.size == 1 and (argument.nonfinite or not np.isnan(argument.norm)):
+        if argument.norm == 0 or (argument.spec.size == 1 and (argument.nonfinite or not np.isnan(argument.norm))):
             return argument.norm
         kept = self.trace.value(argument.id)
         return None if kept is None or position is None else _element(kept, argument.spec.shape, position)
@@ -73,30 +124,62 @@ class Scene:
         finite = np.empty(0) if kept is None or kept.array.dtype.kind != "f" else kept.array[np.isfinite(kept.array)]
         return float(finite[np.abs(finite).argmax()]) if finite.size else None
 
-    def maker(self, argument: Any) -> Execution | None:
-        """The op that computed an operand, looking past those that only moved it."""
-        tensor = argument if isinstance(argument, Tensor) else None
-        while tensor is not None and (producer := self.trace.producer(tensor)) is not None:
-            if producer.site.name not in MOVES | {"cast"} or not producer.inputs or producer.inputs[0] >= tensor.id:
-                return producer
-            tensor = self.trace.tensor(producer.inputs[0])
-        return None
+    def makers(self, argument: int, depth: int = 4) -> list[Execution]:
+        """The ops that led to the n-th argument, nearest first."""
+        makers: list[Execution] = []
+        tensor = self.argument(argument)
+        while isinstance(tensor, Tensor) and len(makers) < depth and (maker := maker_of(self.trace, tensor)):
+            if maker.site.phase == "optimizer" != self.execution.site.phase:
+                break
+            makers.append(maker)
+            tensor = self.trace.tensor(maker.inputs[0]) if maker.inputs else None
+        return makers
+
+    @property
+    def where(self) -> str:
+        """` at [3, 3] and 15 more places`."""
+        size = self.result.spec.size
+        if size == 1 or not (self.positions or self.count):
+            return ""
+        if self.count == size:
+            return " everywhere"
+        if not self.positions:
+            return f" in {self.count:,} of {size:,} places"
+        return f" at {list(self.positions[0])}" + (f" and {plural(self.count - 1, 'more place')}" * (self.count > 1))
 
     @property
     def count(self) -> int:
         counts = self.result.counts
         return counts.nan if self.kind == NAN else counts.pos_inf if self.kind == POS_INF else counts.neg_inf
 
+    def values_at(self, position: Position) -> dict[str, float]:
+        """The kept operands of an op that works element by element, under the names that a user would give them."""
+        tensors = [(at, each) for at, each in enumerate(self.arguments.values()) if isinstance(each, Tensor)]
+        if self.name not in ELEMENTWISE:
+            return {}
+        names = _OPERAND_NAMES.get(self.name) or (("input",) * 3 if len(tensors) == 1 else ("a", "b", "c"))
+        values = {names[at]: self.value_at(tensor, position) for at, tensor in tensors if at < len(names)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def forward_values_at(self, position: Position) -> dict[str, float]:
+        forward = self.forward
+        if forward is None or forward.result.spec.shape != self.result.spec.shape:
+            return {}
+        if forward.name == "sqrt" and self.name == "div" and self.number(1) == 0:
+            return {"input": 0.0}  # Only the root is saved for the backward pass.
+        return forward.values_at(position)
+
     def elements(self) -> tuple[Element, ...]:
-        names = [name for name, each in self.arguments.items() if isinstance(each, Tensor) and self.name in ELEMENTWISE]
+        derived = self.execution.site.derivative and not self.in_own_backward
+        values_at = self.forward_values_at if derived else self.values_at
         result = {NAN: np.nan, POS_INF: np.inf}.get(self.kind, -np.inf)
-        elements = []
-        for position in self.positions:
-            values = {name: self.value_at(self.arguments[name], position) for name in names}
-            elements.append(
-                Element(position, {name: each for name, each in values.items() if each is not None}, result)
-            )
-        return tuple(elements)
+        return tuple(Element(position, values_at(position), result) for position in self.positions)
+
+    @property
+    def in_own_backward(self) -> bool:
+        """Whether the op is part of a derivative that the user wrote."""
+        site = self.execution.site
+        return site.own_stack.user_frame != site.stack.user_frame and site.own_stack.user_frame.function == "backward"
 
     def bad_rows(self) -> tuple[int, ...]:
         """The positions along the result's first axis that hold bad elements, if they are few."""

@@ -2,91 +2,117 @@
 
 from dataclasses import replace
 
-from eagerdbg.analysis.explain.causes import find_cause, place_of
+from eagerdbg.analysis.explain.causes import find_cause
 from eagerdbg.analysis.explain.context import harmless_values
-from eagerdbg.analysis.explain.findings import Cause, Damage, Explanation, Link
-from eagerdbg.analysis.explain.harm import Harm, Harms, Stall
+from eagerdbg.analysis.explain.failures import STRUCTURAL, fatal_failure
+from eagerdbg.analysis.explain.findings import Cause, Damage, Explanation, Link, place_of
+from eagerdbg.analysis.explain.harm import Harm, Harms
 from eagerdbg.analysis.explain.lineage import Lineage
-from eagerdbg.analysis.explain.wording import line_of, number, op_phrase, plural
-from eagerdbg.log.layout import KIND_NAMES, Role
-from eagerdbg.trace.model import Mark
+from eagerdbg.analysis.explain.stalls import Stall, guard_stall, scaler_stall
+from eagerdbg.analysis.explain.wording import line_of, op_phrase
+from eagerdbg.log.layout import KIND_NAMES, Arrival, Role
+from eagerdbg.trace.model import Mark, Tensor
 from eagerdbg.trace.trace import Trace
 
 
 def explain(trace: Trace) -> Explanation:
+    failure = fatal_failure(trace)
     if not trace.mode.checks_health:
         summary = f"a {trace.mode.value} trace does not say which values are finite"
-        return Explanation("unknown", summary, advice="record with --mode concise-health, the default")
-    lineage = Lineage(trace)
-    harms = Harms(trace, lineage)
-    harm, stall = harms.lasting(), harms.stall()
+        unknown = Explanation("unknown", summary, advice="record with --mode concise-health, the default")
+        return _explain_failure(trace, failure, []) if failure else unknown
+    harms = Harms(trace, Lineage(trace))
+    harm = harms.lasting()
+    if failure and (harm is None or failure.kind in STRUCTURAL):
+        earlier = explain_harm(trace, harms, harm).cause if harm and harm.mark.role is not Role.FATAL else None
+        notes = [f"before that, at {line_of(earlier.place.site.stack)}: {earlier.reason}"] if earlier else []
+        return _explain_failure(trace, failure, notes)
+    stall = scaler_stall(harms)
     if stall and (harm is None or (stall.first_step < harm.mark.step and stall.harm.mark.step <= harm.mark.step)):
-        return _with_stall(_explain_harm(trace, harms, stall.harm), stall)
-    harm = harm or harms.read_out()
-    return _explain_harm(trace, harms, harm) if harm else _nothing_found(trace, harms)
+        return _explain_stall(trace, harms, stall)
+    if harm := harm or harms.read_out():
+        return explain_harm(trace, harms, harm)
+    stall = guard_stall(harms)
+    return _explain_stall(trace, harms, stall) if stall else _nothing_found(trace, harms)
 
 
-def _explain_harm(trace: Trace, harms: Harms, harm: Harm) -> Explanation:
+def explain_harm(trace: Trace, harms: Harms, harm: Harm) -> Explanation:
     carriers = harms.lineage.path(harm.mark.tensor, harm.blame)
     places = [(place_of(trace, trace.tensor(tensor)), tensor, KIND_NAMES[kind]) for tensor, kind in carriers]
     path = [Link(place, tensor, kind) for place, tensor, kind in places if place]
-    damage = Damage(_describe(harm.mark), KIND_NAMES[carriers[-1][1]], harm.mark.step, harm.mark.tensor)
-    cause = find_cause(trace, harm)
+    damage = Damage(_describe(harms, harm.mark), KIND_NAMES[carriers[-1].kind], harm.mark.step, harm.mark.tensor)
+    cause = find_cause(harms, harm)
     if cause is None:
-        summary = (
-            f"{damage.what} is {damage.kind} in step {damage.step}, but the op that made it so is not in the trace"
-        )
-        advice = f"record the steps before it: --steps :{damage.step + 1}"
+        summary = f"{damage.kind} in {damage.what} in step {damage.step}, but the op that made it is not in the trace"
+        advice = _how_to_record(trace, trace.tensor(harm.blame.origin), damage.step)
         return Explanation("unknown", summary, None, damage, path, list(trace.losses), advice, trace.rank)
-    first = min(cause.place.index, path[0].place.index)
-    skips = {step for step in harms.skipped_steps if step < harm.mark.step and harm.mark.role is not Role.REJECTED}
-    context = (
-        []
-        if harm.mark.role is Role.REJECTED
-        else harmless_values(trace, harms.lineage, first, skips, line_of(cause.place.site.stack))
-    )
+    first = min(place.index for place in [cause.place, *(link.place for link in path[:1])])
+    context = harmless_values(harms, first, f"{line_of(cause.place.site.stack)} {cause.reason}")
+    if trace.notes.end.error:
+        context.insert(0, f"the run ended with {trace.notes.end.error}")
     return Explanation("fault", _headline(cause, damage), cause, damage, path, context + trace.losses, rank=trace.rank)
+
+
+def _how_to_record(trace: Trace, origin: Tensor, step: int) -> str:
+    if origin.sighting and origin.sighting.arrival is Arrival.RECEIVED:
+        return "it came from another rank: explain the folder that holds all the ranks"
+    if origin.sighting is None:
+        return "records are missing: record the run again"
+    gaps = [gap for gap in trace.notes.gaps if gap.index <= origin.sighting.index]
+    gap = max(gaps, key=lambda gap: gap.index, default=None)
+    first = 0 if gap is None else step - 1 if "watch" in gap.reason else min(gap.first_step, step)
+    return f"record the steps that led up to it: --steps {max(first, 0)}:{step + 1}"
 
 
 def _headline(cause: Cause, damage: Damage) -> str:
     site = cause.place.site
-    where = {"data": "in the data", "optimizer": "in the optimizer's update"}.get(site.phase, f"in {op_phrase(site)}")
-    if cause.place.step == damage.step:
-        return f"{damage.kind} from step {damage.step}, {where}"
-    return f"{damage.kind} from step {damage.step}, caused in step {cause.place.step}, {where}"
+    where = {"data": "the data", "optimizer": "the optimizer's update"}.get(site.phase, op_phrase(site))
+    where = {"uninitialised": "memory that was never written", "inside-compiled-code": "compiled code"}.get(
+        cause.kind, where
+    )
+    where += " during the backward pass" * (site.phase == "backward" and not site.derivative)
+    earlier = f", caused in step {cause.place.step}" * (cause.place.step != damage.step)
+    return f"{damage.kind} from step {damage.step}{earlier}, in {where}"
 
 
-def _describe(mark: Mark) -> str:
+def _describe(harms: Harms, mark: Mark) -> str:
+    others = harms.alongside(mark) if mark.name else 0
+    name = mark.name + f" and {others:,} more" * (others > 0)
     return {
-        Role.PARAMETER: f"the parameter {mark.name}",
-        Role.BUFFER: f"the buffer {mark.name}",
-        Role.GRADIENT: f"the gradient of {mark.name}",
+        Role.PARAMETER: f"the parameter {name.removeprefix('parameter') if name.startswith('parameter[') else name}",
+        Role.BUFFER: f"the buffer {name}",
+        Role.GRADIENT: f"the gradient of {name}",
         Role.LOSS: "the loss",
+        Role.OUTPUT: "the model's output",
         Role.REJECTED: "the gradients",
         Role.FATAL: f"the value on which the program failed at {line_of(mark.stack)}",
     }.get(mark.role, f"the value read at {line_of(mark.stack)}")
 
 
-def _with_stall(explanation: Explanation, stall: Stall) -> Explanation:
+def _explain_stall(trace: Trace, harms: Harms, stall: Stall) -> Explanation:
+    explanation = explain_harm(trace, harms, stall.harm)
     if explanation.cause is None:
         return explanation
-    summary = (
-        f"training has stalled: from step {stall.first_step} the loss scaler skipped {plural(stall.skips, 'update')}, "
-        f"and its scale went from {number(stall.first_scale)} to {number(stall.last_scale)}"
-    )
-    return replace(explanation, summary=summary)
+    context = [note for note in explanation.context if "loss scaler" not in note]
+    return replace(explanation, summary=stall.summary, context=context)
+
+
+def _explain_failure(trace: Trace, cause: Cause, context: list[str]) -> Explanation:
+    summary = f"{op_phrase(cause.place.site)} raised an error in step {cause.place.step}"
+    return Explanation("fault", summary, cause, context=context + trace.losses, rank=trace.rank)
 
 
 def _nothing_found(trace: Trace, harms: Harms) -> Explanation:
-    context = harmless_values(trace, harms.lineage, None, harms.skipped_steps, spare="\n")
+    context = harmless_values(harms)
     if trace.losses:
         summary = f"no fault in what was recorded, but {trace.losses[0]}"
         return Explanation("unknown", summary, context=context, advice="wait for the run to end, or record it again")
-    if trace.notes.gaps or trace.header.first_index:
+    if trace.has_gaps:
         summary = "no fault in the recorded steps, but others were left out"
-        return Explanation(
-            "unknown", summary, context=context, advice="record without --steps, --every or --keep-steps"
-        )
+        advice = "record without --steps, --every, --keep-steps or --watch"
+        return Explanation("unknown", summary, context=context, advice=advice)
     if not len(trace):
         return Explanation("unknown", "no op was recorded", advice="check that the program uses a supported framework")
+    if trace.notes.end.error:
+        context.insert(0, f"the run ended with {trace.notes.end.error}, which no recorded op raised")
     return Explanation("healthy", "no NaN or infinity did any harm", context=context)

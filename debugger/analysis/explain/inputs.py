@@ -1,0 +1,116 @@
+"""Causes that no arithmetic made: bad data, markers of missing values that leak, and memory never written."""
+
+import math
+
+import numpy as np
+
+from eagerdbg.analysis.explain.findings import Cause, Place, Reason, place_of
+from eagerdbg.analysis.explain.harm import Harm
+from eagerdbg.analysis.explain.lineage import Lineage
+from eagerdbg.analysis.explain.masks import line_that_made
+from eagerdbg.analysis.explain.route import Hop, hops_to, until_mixed
+from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_at, rows_named
+from eagerdbg.analysis.explain.scene import holds_truth_values
+from eagerdbg.analysis.explain.wording import op_phrase
+from eagerdbg.families import ELEMENTWISE, FINITENESS_TESTS, IGNORES_NAN, MOVES
+from eagerdbg.log.layout import BLANK, KIND_NAMES, NAN, Arrival
+from eagerdbg.trace.model import Tensor
+from eagerdbg.trace.trace import Trace
+
+_TESTS_EXAMINED = 24
+
+
+def cause_at(trace: Trace, tensor: Tensor, reason: Reason) -> Cause | None:
+    place = place_of(trace, tensor)
+    return Cause(place, *reason) if place else None
+
+
+def allocation_of(trace: Trace, tensor: Tensor) -> Tensor | None:
+    """If some of the tensor's memory has never been written."""
+    if tensor.sighting is None or tensor.sighting.arrival not in (Arrival.UNWRITTEN, Arrival.DERIVED):
+        return None
+    first = trace.tensor(tensor.sighting.parents[0]) if tensor.sighting.parents else tensor
+    return first if first.flags & BLANK or tensor.sighting.arrival is Arrival.UNWRITTEN else None
+
+
+def uninitialised(trace: Trace, tensor: Tensor) -> Cause | None:
+    allocation = allocation_of(trace, tensor) or tensor
+    held = tensor.health if tensor.nonfinite else "leftover numbers"
+    text = (
+        f"uninitialised memory: {trace.name_of(tensor) or f'this {allocation.spec} tensor'} is allocated here and "
+        f"not fully written, and holds {held} when it is read at {line_that_made(trace, tensor)}"
+    )
+    return cause_at(trace, allocation, Reason("uninitialised", text, "initialise all of it, or allocate it with zeros"))
+
+
+def from_the_data(lineage: Lineage, harm: Harm) -> Cause | None:
+    trace, origin = lineage.trace, lineage.trace.tensor(harm.blame.origin)
+    hops = hops_to(lineage, harm.mark.tensor, harm.blame)
+    return _marker_leaked(lineage, origin, hops) or _bad_data(trace, origin, harm, hops)
+
+
+def _marker_leaked(lineage: Lineage, origin: Tensor, hops: list[Hop]) -> Cause | None:
+    """The program knows that values are missing, and deals with them in a way that does not work."""
+    trace, early = lineage.trace, until_mixed(hops)
+    missing = f"the data from {line_that_made(trace, origin)} holds {origin.health}"
+    for hop in early:
+        site, place = hop.execution.site, Place.of(hop.execution)
+        if site.derivative and hop.tensor.id != origin.id:
+            text = (
+                f"0 * NaN: {missing}. The loss leaves those out, but {op_phrase(site)} multiplies by them all the same"
+            )
+            fix = "replace or drop the missing values before this op (nan_to_num, or index with the mask), not after it"
+            return Cause(place, "masked-too-late", text, fix)
+        if site.name == "mul" and hop.kind == NAN and _multiplies_by_mask(trace, hop):
+            text = f"0 * NaN is NaN: {missing}, and multiplying by a mask does not remove them"
+            fix = "replace the missing values before they are used (nan_to_num or where), or index with the mask"
+            return Cause(place, "masked-by-multiplying", text, fix)
+    if not early or not early[-1].blame.spread or not _is_looked_for(lineage, origin, early[-1]):
+        return None
+    mixer = early[-1].execution
+    text = f"{missing}. The program leaves them out elsewhere, but {op_phrase(mixer.site)} takes them in"
+    fix = "replace or drop the missing values before this op, or use a form that skips them, such as nanmean"
+    return Cause(Place.of(mixer), "missing-values-mixed", text, fix)
+
+
+def _multiplies_by_mask(trace: Trace, hop: Hop) -> bool:
+    for operand in map(trace.tensor, hop.execution.inputs):
+        kept = (hop.tensor.spec.size - hop.tensor.counts.nan) * operand.spec.size / max(hop.tensor.spec.size, 1)
+        zero_where_missing = kept > 1 and math.isclose(operand.norm * operand.norm, kept, rel_tol=1e-6)
+        if not operand.nonfinite and (zero_where_missing or holds_truth_values(trace, operand)):
+            return True
+    return False
+
+
+def _is_looked_for(lineage: Lineage, origin: Tensor, leak: Hop) -> bool:
+    """Whether the program finds the NaNs of this data one by one, which a mere check for any of them does not."""
+    trace, made = lineage.trace, line_that_made(lineage.trace, origin)
+    rows, tested = first_operands(trace, rows_named(trace, FINITENESS_TESTS | IGNORES_NAN))
+    with_nans = np.flatnonzero(flags_of(trace, tested) & NAN)
+    middle = int(rows[with_nans].searchsorted(row_at(trace, leak.execution.index)))
+    for position in with_nans[max(middle - _TESTS_EXAMINED, 0) : middle + 2].tolist():
+        blame, row = lineage.blames(int(tested[position]))[NAN], int(rows[position])
+        only_checks = len(rows_named(trace, ("any", "all"), row, row + 6)) > 0
+        if not blame.spread and not only_checks and line_that_made(trace, trace.tensor(blame.origin)) == made:
+            return True
+    return False
+
+
+def _bad_data(trace: Trace, origin: Tensor, harm: Harm, hops: list[Hop]) -> Cause | None:
+    producer, kind = trace.producer(origin), KIND_NAMES[harm.blame.kind]
+    what = f"{trace.name_of(origin) or (origin.spec if origin.spec.shape_known else 'it')} holds {origin.health}"
+    if origin.sighting and origin.sighting.arrival is Arrival.CHANGED:
+        text = f"{what}, written by code that dispatches no op, such as a custom kernel or NumPy through shared memory"
+        return cause_at(trace, origin, Reason("unseen-write", text, f"look for the {kind} in the code that fills it"))
+    if producer and producer.site.name != "enter":
+        text = f"{op_phrase(producer.site)} is given a Python number that is NaN, and nothing removes it later"
+        fix = "check how that number is computed"
+        if producer.site.name not in ELEMENTWISE:
+            fix = "if it marks missing values, replace or drop them before they are used; if not, " + fix
+        return cause_at(trace, origin, Reason("nan-argument", text, fix))
+    if harm.mark.name and all(hop.execution.site.name in MOVES | {"cast"} for hop in hops):
+        text = f"{harm.mark.name} is loaded from values that are already bad: {what}"
+        return cause_at(trace, origin, Reason("bad-data", text, "check the checkpoint, or load an earlier one"))
+    text = f"the data is already bad when it enters: {what}"
+    fix = f"fix the code or the file that makes it (a 0/0 in scaling, a missing value), or drop or replace the {kind}s"
+    return cause_at(trace, origin, Reason("bad-data", text, fix))

@@ -1,0 +1,117 @@
+"""Why a number left its type's range, and where the large values came from."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+from eagerdbg.analysis.explain.findings import Cause, Reason, place_of
+from eagerdbg.analysis.explain.scene import Scene
+from eagerdbg.analysis.explain.wording import line_of, number, op_at_line, spoken
+from eagerdbg.families import ELEMENTWISE, EXPONENTIALS
+from eagerdbg.log.dtypes import LARGEST_FINITE
+from eagerdbg.log.layout import NAN, NEG_INF, VIEW
+from eagerdbg.trace.model import Execution, Tensor
+from eagerdbg.trace.trace import Trace
+
+_MAX_HOPS = 400
+_MANY_PASSES = 5
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
+
+
+def overflow(scene: Scene) -> Reason | None:
+    dtype = scene.result.spec.dtype
+    limit = LARGEST_FINITE.get(dtype, math.inf)
+    elements = [abs(each) for each in map(scene.largest, scene.operands) if each is not None]
+    norms = [abs(each.norm) for each in scene.operands if math.isfinite(each.norm)]
+    if scene.kind == NAN and max(elements + norms, default=0) < math.sqrt(limit) / 100:
+        return None
+    size = f" as large as {number(max(elements))}" if elements else f" of norm up to {number(max(norms, default=None))}"
+    what = _formula(scene) or f"the result of {spoken(scene.name)}" + f", on operands{size}," * bool(elements or norms)
+    bound = f"the largest {dtype}, {limit:.5g}" if math.isfinite(limit) else "the range of its type"
+    return Reason("overflow", f"{dtype} overflow{scene.where}: {what} is beyond {bound}", _fix(scene, dtype, limit))
+
+
+def _formula(scene: Scene) -> str:
+    if scene.name not in ELEMENTWISE or (first := scene.number(0)) is None:
+        return ""
+    if scene.name == "cast":
+        return number(first)
+    if scene.name in _SYMBOLS and (second := scene.number(1)) is not None:
+        return f"{number(first)} {_SYMBOLS[scene.name]} {number(second)}"
+    return f"{scene.name}({number(first)})" if len(scene.operands) == 1 else ""
+
+
+def _fix(scene: Scene, dtype: str, limit: float) -> str:
+    if scene.name in EXPONENTIALS:
+        bound = math.floor(math.log(limit)) if math.isfinite(limit) else 80
+        return (
+            f"clamp the exponent to well below {bound}, or use a stable form: softmax, logsumexp, softplus or sigmoid"
+        )
+    values = [each for each in (scene.number(0), scene.number(1)) if each is not None]
+    if scene.kind == NEG_INF and scene.name == "add" and min(values, default=0) < -limit / 2:
+        return "this adds to a mask that is already the lowest number: combine masks as booleans, and fill once"
+    if scene.kind == NEG_INF and scene.name in ("cast", "mul") and any(map(_is_power_of_ten, values)):
+        return "mask with finfo(dtype).min of the narrow type, or half of it, in place of a fixed large number"
+    if dtype != "float16":
+        return "normalise or clamp the large input, or work with logarithms"
+    if scene.name == "cast":
+        return "rescale or clip these values before the cast, or keep this layer in float32 or bfloat16"
+    return "run this op in float32 or bfloat16, or scale its input down first"
+
+
+def _is_power_of_ten(value: float) -> bool:
+    return (
+        math.isfinite(value) and abs(value) > 1e4 and abs(math.log10(abs(value)) - round(math.log10(abs(value)))) < 1e-6
+    )
+
+
+class Swelling(NamedTuple):
+    """The tensors that the largest operand of an op took its size from, nearest first."""
+
+    tensors: list[Tensor]
+    producers: list[Execution]  # One fewer if the last tensor came from outside.
+
+
+def trace_size(scene: Scene) -> Swelling:
+    """Follows the largest operand back, until the values are of a modest size or come from outside."""
+    trace, swelling = scene.trace, Swelling([], [])
+    tensor = max(scene.operands, key=_size, default=None)
+    modest = max(math.sqrt(_size(tensor)), 30) if tensor and math.isfinite(_size(tensor)) else 1e4
+    while tensor is not None and _size(tensor) > modest and len(swelling.tensors) < _MAX_HOPS:
+        swelling.tensors.append(tensor)
+        producer = trace.producer(tensor)
+        if producer is None:
+            break
+        swelling.producers.append(producer)
+        if producer.site.name == "nan_to_num" or trace.name_of(tensor):
+            break
+        tensor = max(map(trace.tensor, producer.inputs), key=_size, default=None)
+    return swelling
+
+
+def _size(tensor: Tensor) -> float:
+    """A part of a tensor has no norm of its own, and may hold the large values."""
+    if math.isnan(tensor.norm):
+        return math.inf if tensor.flags & VIEW and tensor.spec.dtype.startswith(("float", "bfloat")) else 0.0
+    return 0.0 if tensor.nonfinite else abs(tensor.norm)
+
+
+def with_source_of_size(trace: Trace, cause: Cause, swelling: Swelling) -> Cause:
+    for site, passes in Counter(each.site for each in swelling.producers).most_common(1):
+        if passes >= _MANY_PASSES:
+            cause = cause.adding(f"; the values grew over {passes} or more passes through {line_of(site.stack)}")
+            fix = "bound the state that this loop carries (tanh, a norm, a clamp), shrink its weights, or shorten it"
+            return replace(cause, fix=fix)
+    last = swelling.tensors[-1] if swelling.tensors else None
+    place = place_of(trace, last) if last else None
+    if last is None or place is None or math.isnan(last.norm):
+        return cause
+    if name := trace.name_of(last):
+        return cause.adding(f"; {name} has a norm of {number(abs(last.norm))}")
+    if place.site.stack.user_frame == cause.place.site.stack.user_frame:
+        return cause
+    how = (
+        f"enter at {line_of(place.site.stack)}" if place.site.phase == "data" else f"come from {op_at_line(place.site)}"
+    )
+    return cause.adding(f"; the large values {how}")

@@ -1,0 +1,144 @@
+"""Overflows that growing parameters led to, and others that only happened while they grew."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from explain_programs.kit import batch, fault, mlp, train
+
+
+def regression(model, scale=1.0):
+    x = batch(rows=32) * scale
+    return F.mse_loss(model(x), x.sum(1, keepdim=True))
+
+
+@fault("optimizer", "runaway-growth", "learning rate", step=0)
+def learning_rate_far_too_high():
+    model = mlp(activation=nn.Identity)
+    optimizer = torch.optim.SGD(model.parameters(), lr=5.0)
+    for _ in range(12):
+        optimizer.zero_grad()
+        regression(model).backward()
+        optimizer.step()  # cause
+
+
+@fault("optimizer", "runaway-growth")
+def slow_divergence():
+    weight = nn.Parameter(torch.full((4,), 30.0, dtype=torch.float16))
+    optimizer = torch.optim.SGD([weight], lr=1.006)
+    for _ in range(150):
+        optimizer.zero_grad()
+        weight.square().sum().backward()
+        optimizer.step()  # cause
+
+
+@fault("optimizer", "runaway-growth")
+def momentum_oscillates_apart():
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.25, momentum=0.9, foreach=True)
+    for _ in range(70):
+        optimizer.zero_grad()
+        regression(model, 4.0).backward()
+        optimizer.step()  # cause
+
+
+@fault("optimizer", "runaway-growth")
+def schedule_multiplies_adams_rate():
+    model = mlp(activation=nn.ReLU)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 5.0)
+    for _ in range(32):
+        optimizer.zero_grad()
+        regression(model).backward()
+        optimizer.step()  # cause
+        schedule.step()
+
+
+@fault("optimizer", "runaway-growth")
+def update_by_hand_diverges():
+    weight = torch.zeros(4, 1, requires_grad=True)
+    for _ in range(20):
+        regression(lambda x: x @ weight, 30.0).backward()
+        weight.data -= 0.1 * weight.grad  # cause
+        weight.grad = None
+
+
+@fault("optimizer", "runaway-growth")
+def functional_update_diverges():
+    weight = torch.zeros(4, 1, requires_grad=True)
+    for _ in range(20):
+        loss = regression(weight.__rmatmul__, 30.0)
+        (gradient,) = torch.autograd.grad(loss, weight)
+        weight = (weight - 0.1 * gradient).detach().requires_grad_()  # cause
+        print(loss.item())
+
+
+@fault("optimizer", "runaway-growth")
+def one_of_two_optimizers_diverges():
+    encoder, head = mlp(outputs=4), nn.Linear(4, 1)
+    steady, wild = torch.optim.Adam(encoder.parameters()), torch.optim.SGD(head.parameters(), lr=40.0)
+    for _ in range(20):
+        steady.zero_grad(), wild.zero_grad()
+        regression(lambda x: head(encoder(x))).backward()
+        steady.step()
+        wild.step()  # cause
+
+
+@fault("optimizer", "runaway-growth", step=4)
+def one_outlier_throws_the_weights_away():
+    model = mlp(activation=nn.Identity)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.02)
+    for step in range(12):
+        optimizer.zero_grad()
+        regression(model, 3000.0 if step == 4 else 1.0).backward()
+        optimizer.step()  # cause
+
+
+@fault("forward", "overflow", "exp", step=30)
+def outlier_while_the_weights_grow_as_usual():
+    model = nn.Linear(4, 1)
+    nn.init.constant_(model.weight, 0.01)
+
+    def loss(step):
+        x = batch(step, 30, 40.0)
+        y = model(x)
+        print(y.exp().mean().item())  # cause
+        return F.mse_loss(y, 5 * x.sum(1, keepdim=True))
+
+    train(model, loss, steps=32, optimizer=torch.optim.Adam(model.parameters(), lr=0.2))
+
+
+@fault("forward", "overflow", "clamp")
+def learnt_scale_creeps_past_exp():
+    log_scale = nn.ParameterList([torch.tensor(0.1)])
+
+    def loss(step):
+        scale = log_scale[0].half().exp()  # cause
+        return -scale.float().log()
+
+    train(log_scale, loss, steps=30, optimizer=torch.optim.Adam(log_scale.parameters(), lr=0.5))
+
+
+@fault("forward", "overflow", "grew", step=3)
+def state_blows_up_under_steady_weights():
+    cell = nn.Linear(4, 4, bias=False)
+    with torch.no_grad():
+        cell.weight.copy_(3 * torch.eye(4))
+
+    def loss(step):
+        h = batch()
+        for _ in range(100 if step == 3 else 4):
+            h = cell(h)  # cause
+        return h.tanh().mean()
+
+    train(cell, loss)
+
+
+@fault("forward", "overflow", step=3)
+def sentinel_in_the_targets():
+    model = mlp(outputs=4)
+
+    def loss(step):
+        return F.mse_loss(model(batch()), batch(step, 3, 1e30))  # cause
+
+    train(model, loss)

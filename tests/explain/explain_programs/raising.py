@@ -1,0 +1,80 @@
+"""Programs that end in an exception."""
+
+import contextlib
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from explain_programs.kit import INF, allowed, batch, decoys, fault, mlp, train
+
+
+@fault("forward", "shape-error", "8x5", step=2)
+def batch_of_the_wrong_width():
+    model = mlp()
+    train(model, lambda step: model(batch(columns=5 if step == 2 else 4)).mean())  # cause
+
+
+@fault("forward", "dtype-error", "Double")
+def doubles_from_numpy():
+    x = torch.from_numpy(np.ones((8, 4)))
+    mlp()(x)  # cause
+
+
+@fault("forward", "device-error", "meta")
+def operands_on_two_devices():
+    decoys()
+    torch.ones(3) + torch.ones(3, device="meta")  # cause
+
+
+@fault("forward", "index-error")
+def token_outside_the_vocabulary():
+    with contextlib.suppress(RuntimeError):
+        torch.ones(2) + torch.ones(3)
+    nn.Embedding(5, 4)(torch.tensor([1, 5]))  # cause
+
+
+@fault("forward", "allocation-error")
+def allocation_fails():
+    torch.ones(1 << 58)  # cause
+
+
+@fault("forward", "overflow", "finfo", report="facebookresearch/fairseq#3575")
+def mask_constant_does_not_fit():
+    batch().half().masked_fill(allowed(), -1e8)  # cause
+
+
+@fault("forward", "fully-masked-row", report="JIA-Lab-research/MGM#87")
+def sampling_with_every_token_banned():
+    for step in range(4):
+        p = batch().masked_fill(~allowed(step, 2), -INF).softmax(1)  # cause
+        torch.multinomial(p, 1)
+
+
+@fault("forward", "log-of-negative", step=2, report="BayraktarLab/cell2location#384")
+def distribution_rejects_its_mean():
+    model = mlp()
+
+    def loss(step):
+        x = (batch(step, 2, -9.0) + 6).log()  # cause
+        return -torch.distributions.Normal(model(x), 1.0).log_prob(torch.zeros(8, 1)).mean()
+
+    train(model, loss)
+
+
+@fault("forward", "zero-over-zero", step=2)
+def binary_cross_entropy_rejects_a_nan():
+    model = mlp()
+
+    def loss(step):
+        x = batch(step, 2)
+        x = x / x.abs().amax(1, keepdim=True)  # cause
+        return F.binary_cross_entropy(model(x).sigmoid(), torch.ones(8, 1))
+
+    train(model, loss)
+
+
+@fault("forward", "singular-matrix", "identity")
+def cholesky_of_a_singular_matrix():
+    torch.linalg.cholesky(torch.ones(3, 3))  # cause
