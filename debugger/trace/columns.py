@@ -88,7 +88,7 @@ def gather_executions(data: Buffer, records: Scan) -> Executions:
     memory = np.frombuffer(data, np.uint8)
     whole = records.ends - records.starts > TRAILER.itemsize + _WALL_TIME.itemsize
     starts, trailers_at = records.starts[whole], records.ends[whole] - TRAILER.itemsize
-    trailers = _gather(memory, trailers_at, TRAILER)
+    trailers = gather(memory, trailers_at, TRAILER)
     outputs_at = trailers_at - OUTPUT.itemsize * trailers["outputs"].astype(np.int64)
     inputs_at = outputs_at - INPUT.itemsize * trailers["inputs"].astype(np.int64)
     fits = (inputs_at > starts) & (trailers["index"] < MAX_NUMBER) & (trailers["first_output"] < MAX_NUMBER)
@@ -97,8 +97,8 @@ def gather_executions(data: Buffer, records: Scan) -> Executions:
 
     ops = _columns_of(trailers, TABLES["ops"])
     index, input_counts, output_counts = ops["index"], ops["inputs"].astype(np.int64), ops["outputs"].astype(np.int64)
-    inputs = {"id": _gather(memory, spans(inputs_at, input_counts, INPUT.itemsize), INPUT).view(np.int64)}
-    tensors = _columns_of(_gather(memory, spans(outputs_at, output_counts, OUTPUT.itemsize), OUTPUT), TABLES["tensors"])
+    inputs = {"id": gather(memory, spans(inputs_at, input_counts, INPUT.itemsize), INPUT).view(np.int64)}
+    tensors = _columns_of(gather(memory, spans(outputs_at, output_counts, OUTPUT.itemsize), OUTPUT), TABLES["tensors"])
     tensors |= {"id": spans(ops["first_output"], output_counts), "producer": np.repeat(index, output_counts)}
 
     flags = np.zeros(len(index), np.uint8)
@@ -107,7 +107,7 @@ def gather_executions(data: Buffer, records: Scan) -> Executions:
     np.bitwise_or.at(flags, rows, tensors["flags"][bad] & NONFINITE)
     ops |= {
         "forward": np.where(trailers["forward_distance"], index - trailers["forward_distance"], -1),
-        "time": _gather(memory, starts + 1, _WALL_TIME),
+        "time": gather(memory, starts + 1, _WALL_TIME),
         "first_input": np.cumsum(input_counts) - input_counts,
         "flags": flags,
     }
@@ -119,7 +119,8 @@ def _columns_of(rows: Column, wanted: np.dtype[np.void]) -> Table:
     return {name: column.astype(wanted[name]) for name, column in as_table(rows).items() if name in names}
 
 
-def _gather(memory: NDArray[np.uint8], offsets: Column, row: np.dtype[Any]) -> Column:
+def gather(memory: NDArray[np.uint8], offsets: Column, row: np.dtype[Any]) -> Column:
+    """The row that begins at each of these offsets."""
     if not len(offsets):
         return np.empty(0, row)
     at_every_byte = np.ndarray(len(memory) - row.itemsize + 1, f"V{row.itemsize}", memory, strides=(1,))

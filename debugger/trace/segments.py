@@ -3,7 +3,7 @@
 import mmap
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.fileset import SEGMENT_PREFIX, FileSet, segments_of
 from eagerdbg.log.framing import Buffer, scan
 from eagerdbg.log.layout import FORMAT_VERSION
-from eagerdbg.protos.debug_event_pb2 import DebugEvent, Header
+from eagerdbg.modes import Mode
+from eagerdbg.protos.debug_event_pb2 import DebugEvent, Header, TensorDebugMode
 
 _SCAN_BYTES = 4 << 20
 
@@ -24,6 +25,7 @@ class Segment:
     run_id: str
     header: Header  # Empty in a dump that TensorFlow wrote.
     tensorflow_version: str = ""
+    losses: tuple[str, ...] = ()
 
     @property
     def number(self) -> int:
@@ -103,14 +105,30 @@ def open_segments(folder: Path) -> list[Segment]:
     return segments
 
 
+def _without_metadata(files: FileSet) -> Segment:
+    """The first execution says enough to read the rest."""
+    events = Segment(files, "", Header()).events("execution")
+    first = next((event.execution for event in events if event.HasField("execution")), None)
+    if first is None:
+        raise EagerdbgError(f"{files.path('metadata')} is damaged, or is no part of a trace")
+    header = Header(format_version=FORMAT_VERSION, mode=mode_of({first.tensor_debug_mode}).value)
+    return Segment(files, "", header if first.columns else Header(), losses=("the metadata file is damaged",))
+
+
+def mode_of(numbers: Collection[int]) -> Mode:
+    """The mode of a trace whose records have these TensorDebugModes: the one that says most."""
+    names = {name for name, number in TensorDebugMode.items() if number in numbers}
+    if "REDUCE_INF_NAN_THREE_SLOTS" in names:
+        names.add(Mode.CURT_HEALTH.name)
+    return next((mode for mode in reversed(Mode) if mode.name in names), Mode.NO_TENSOR)
+
+
 def _open_segment(files: FileSet) -> list[Segment]:
     """Nothing, if the run has dropped the segment since its folder was listed."""
     path = files.path("metadata")
     first = next(iter(Segment(files, "", Header()).events("metadata")), DebugEvent())
     if not first.HasField("debug_metadata"):
-        if not path.exists():
-            return []
-        raise EagerdbgError(f"{path} is damaged, or is no part of a trace")
+        return [_without_metadata(files)] if path.exists() else []
     metadata = first.debug_metadata
     if (version := metadata.header.format_version) > FORMAT_VERSION:
         raise EagerdbgError(

@@ -11,21 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from google_crc32c import value as crc32c
 
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.entries import Counts, Profile
-from eagerdbg.log.fileset import STEP_HISTORY
-from eagerdbg.log.framing import scan
-from eagerdbg.log.layout import NONFINITE, NOTE_TABLES, Arrival, Role
+from eagerdbg.log.layout import NONFINITE, Arrival, Role
 from eagerdbg.modes import Mode
 from eagerdbg.protos.notes_pb2 import Capsule, Notes
 from eagerdbg.trace.catalog import MAX_RANK, Catalog
 from eagerdbg.trace.columns import MAX_NUMBER, Column, Table
 from eagerdbg.trace.index import Progress, load_index
 from eagerdbg.trace.model import Execution, Json, KeptValue, Mark, Sighting, Spec, Tensor
-from eagerdbg.trace.segments import map_file, require_inside
+from eagerdbg.trace.recovery import recover_sites, with_dropped_steps
 from eagerdbg.trace.sources import find_processes, readable_segments
 
 _FILES_PER_PROCESS = 64
@@ -71,13 +68,15 @@ class Trace:
         self.mode = Mode.parse(self.header.mode)
         index = load_index(home, self.segments, progress, budget)
         self.pending_bytes = index.pending_bytes  # Of the log, beyond the budget.
-        self.tables = index.tables | {"steps": _with_dropped_steps(home, index.tables["steps"])}
+        self.tables = index.tables | {"steps": with_dropped_steps(home, index.tables["steps"])}
         self.ops: Table = index.tables["ops"]
         self.tensors: Table = index.tables["tensors"]
         self.notes = Notes.FromString(index.tables["catalog"]["bytes"].tobytes())
+        if index.losses or not self.notes.HasField("end"):
+            recover_sites(self.notes, self.ops["site"], self.segments)
         self.rank = self._find_rank()
         self.catalog = Catalog(self.notes, self.segments, self.translated)
-        self._file_losses = index.losses
+        self._file_losses = [*(loss for segment in self.segments for loss in segment.losses), *index.losses]
         self._dropped = self._note_dropped_segments()
 
     def __len__(self) -> int:
@@ -296,23 +295,6 @@ class Trace:
 
 
 _STORED_DTYPES = {np.dtype(code).name for code in "?bhilqBHILQefdFD"}
-
-
-def _with_dropped_steps(folder: Path, steps: Table) -> Table:
-    """A run that drops old segments keeps the statistics of their steps."""
-    require_inside(folder / STEP_HISTORY, folder)
-    history, row = map_file(folder / STEP_HISTORY), NOTE_TABLES["steps"]
-    packed = bytearray()
-    for payload in scan(history).payloads(history):
-        with suppress(DecodeError):
-            rows = Notes.FromString(payload).rows.get("steps", b"")
-            packed += b"" if len(rows) % row.itemsize else rows
-    if not packed:
-        return steps
-    dropped = np.frombuffer(packed, row)
-    dropped = dropped[~np.isin(dropped["step"], steps["step"])]  # A segment's rows are saved just before it goes.
-    order = np.argsort(np.append(dropped["step"], steps["step"]), kind="stable")
-    return {name: np.append(dropped[name], column)[order] for name, column in steps.items()}
 
 
 def _is_dense(ordered: Column) -> bool:

@@ -190,7 +190,8 @@ def test_what_is_not_a_trace(command, tmp_path):
     for content in (b"", b"print('hello')\n", b"\xff" * 99):
         (tmp_path / "file").write_bytes(content)
         assert "is not a trace" in command("info", tmp_path / "file").error
-    file_of(write_chain(tmp_path / "t", range(2)), "metadata").write_bytes(b"damaged")
+    for path in write_chain(tmp_path / "t", range(2)).iterdir():
+        path.write_bytes(b"damaged")
     assert "is damaged" in command("info", tmp_path / "t").error
 
 

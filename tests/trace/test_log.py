@@ -63,7 +63,7 @@ def test_a_cut_at_any_byte_yields_every_whole_record(tmp_path):
         assert explain(trace).verdict == "unknown"
 
 
-@pytest.mark.parametrize("stream", ["notes", "stack_frames", "source_files"])
+@pytest.mark.parametrize("stream", ["notes", "stack_frames", "source_files", "metadata"])
 def test_a_cut_in_another_file_keeps_the_executions_and_is_reported(tmp_path, stream):
     path = file_of(write_chain(tmp_path, range(4)), stream)
     data = path.read_bytes()
@@ -71,6 +71,17 @@ def test_a_cut_in_another_file_keeps_the_executions_and_is_reported(tmp_path, st
         path.write_bytes(data[:cut])
         trace = opened(tmp_path)
         assert (len(trace), trace.complete, explain(trace).verdict) == (4, False, "unknown")
+        assert trace.execution(3).site.op_type == "aten.neg.default"
+
+
+def test_without_its_notes_a_trace_still_has_its_ops_and_lines(training, tmp_path, small_chunks):
+    def sites(trace):
+        found = [trace.execution_at(row).site for row in range(len(trace))]
+        return [(site.op_type, site.stack.user_frame.line) for site in found]
+
+    whole = sites(opened(copy_of(training, tmp_path / "t")))
+    file_of(tmp_path / "t", "notes").unlink()
+    assert sites(opened(tmp_path / "t")) == whole
 
 
 def test_any_changed_byte_costs_exactly_its_record(tmp_path):

@@ -60,6 +60,7 @@ class Dump(Reader):
         }
         self.graphs = Graphs(graphs)
         self.settings = {"tensorflow": segments[0].tensorflow_version}
+        self._metadata_losses = [loss for segment in segments for loss in segment.losses]
         self._ring_full = any(map(_fills_the_ring, [self._executions, *self._traces]))
 
     def ops(self) -> Iterator[Op]:
@@ -86,7 +87,7 @@ class Dump(Reader):
                 lost = True
         yield from _marked(self.graphs.ops(count + 1, traces), lost, visible=True)  # A session's, or a call that died.
         files = [self._executions, *self._traces, *self._definitions]
-        self.losses = [loss for events in files for loss in events.losses]
+        self.losses = self._metadata_losses + [loss for events in files for loss in events.losses]
         if self._ring_full:
             self.losses.append(f"TensorFlow kept only the last {RING_SIZE:,} records: set circular_buffer_size=-1")
         if not count:

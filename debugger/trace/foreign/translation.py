@@ -8,7 +8,8 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path, PurePath
 
 from eagerdbg import __version__, families
@@ -16,7 +17,6 @@ from eagerdbg.log.entries import Spec, Stack, Tensor, Text
 from eagerdbg.log.fileset import STREAMS
 from eagerdbg.log.layout import FORMAT_VERSION, Owner, Role
 from eagerdbg.log.writer import Writer, valid_text
-from eagerdbg.modes import Mode
 from eagerdbg.protos import debug_event_pb2 as events
 from eagerdbg.trace.cache import cache_folder, locked, stamp
 from eagerdbg.trace.foreign.ops import Key, Op
@@ -25,19 +25,10 @@ from eagerdbg.trace.foreign.readers import Dump, Reader, Stream
 from eagerdbg.trace.foreign.summaries import UNKNOWN, Summary
 from eagerdbg.trace.foreign.survey import Survey
 from eagerdbg.trace.index import PERSIST_FROM_BYTES, Progress
-from eagerdbg.trace.segments import Segment
+from eagerdbg.trace.segments import Segment, mode_of
 from eagerdbg.trace.store import INDEX_VERSION
 from eagerdbg.vocabulary import common_name
 
-# The first of these that a trace uses is its mode.
-_MODES = {
-    events.FULL_TENSOR: Mode.FULL_TENSOR,
-    events.FULL_HEALTH: Mode.FULL_HEALTH,
-    events.CONCISE_HEALTH: Mode.CONCISE_HEALTH,
-    events.CURT_HEALTH: Mode.CURT_HEALTH,
-    events.REDUCE_INF_NAN_THREE_SLOTS: Mode.CURT_HEALTH,
-    events.SHAPE: Mode.SHAPE,
-}
 _OPS_BETWEEN_REPORTS = 4096
 _BUFFER_BYTES = 1 << 20
 
@@ -60,12 +51,15 @@ def translated(source: Path, segments: list[Segment], progress: Progress) -> Pat
 
 
 def _home(source: Path, keep: bool) -> Path:
-    """A small trace is translated afresh each time, so that no copy of it is left behind."""
+    """A small trace's translation lasts only as long as this process, so that no copy of it is left behind."""
     if keep:
-        try:
+        with suppress(OSError):
             return cache_folder(source, "translation")
-        except OSError:
-            pass
+    return _scratch_folder(source.resolve())
+
+
+@cache
+def _scratch_folder(source: Path) -> Path:
     folder = tempfile.mkdtemp(prefix="eagerdbg-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
@@ -82,7 +76,7 @@ def _translate(reader: Reader, folder: Path, progress: Progress) -> None:
     for op in one_pass(0):
         survey.add(op)
     survey.finish()
-    mode = next((mode for number, mode in _MODES.items() if number in reader.modes), Mode.NO_TENSOR)
+    mode = mode_of(reader.modes)
     writer = _ForeignWriter(folder, events.Header(format_version=FORMAT_VERSION, mode=mode.value), reader)
     with closing(writer.streams):
         translator = _Translator(writer, survey, Places(reader.frames))
