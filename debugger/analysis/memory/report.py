@@ -1,0 +1,167 @@
+"""The peak on each device, what is alive at it, and what an arena would need."""
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from eagerdbg.analysis.explain.findings import Place
+from eagerdbg.analysis.explain.wording import line_of, plural
+from eagerdbg.analysis.memory.buffers import Buffers, groups
+from eagerdbg.analysis.memory.findings import Buffer, DeviceMemory, MemoryReport, Moment, Plan, Share
+from eagerdbg.analysis.memory.piles import find_piles
+from eagerdbg.analysis.memory.views import find_pinned
+from eagerdbg.engine.arena import arena_size, plan_arena
+from eagerdbg.errors import EagerdbgError
+from eagerdbg.text import parse_steps
+from eagerdbg.trace.columns import Column
+from eagerdbg.trace.trace import Trace
+
+TIMELINE_POINTS = 120
+LARGEST = 20
+MAX_PLANNED = 30_000  # Buffers. Of a step with more, those nearest the peak are planned.
+_PLANNING_EFFORT = 0.02
+_NOTABLE_SHARE = 100  # What is kept for too long is reported from one part in this many of the peak,
+_NOTABLE_GROWTH = 1024  # or if it grows by this many bytes a round. A list of detached losses is no leak.
+
+
+def memory(trace: Trace, step: str | int | None = None, device: str | None = None, top: int = 0) -> MemoryReport:
+    """`step` is one step or a range such as "10:20", in which to look for the peak.
+
+    The LARGEST largest buffers are described, or the `top` largest if that is more.
+    """
+    if not len(trace) or not len(trace.tensors["id"]):
+        raise EagerdbgError(f"{trace.folder} has no tensors to measure")
+    buffers, rows = Buffers(trace), _rows_of_steps(trace, step)
+    by_device = {name: np.flatnonzero(buffers.device == number) for number, name in enumerate(buffers.devices)}
+    real = {
+        name: each for name, among in by_device.items() if len(each := _occupying(buffers, among)) and name != "meta"
+    }
+    if not real:
+        advice = "have TensorFlow dump it with tensor_debug_mode SHAPE or FULL_HEALTH" if buffers.inferred else ""
+        raise EagerdbgError(f"{trace.folder} has no tensor of a known size" + (f": {advice}" if advice else ""))
+    chosen = [name for name in real if device is None or device.lower() in name.lower()]
+    chosen = [name for name in chosen if name.lower() == (device or "").lower()] or chosen
+    if not chosen:
+        raise EagerdbgError(f"no tensor is on a device {device!r}: the trace has {', '.join(real)}")
+    devices = [_device_memory(buffers, name, real[name], rows, max(top, LARGEST)) for name in chosen]
+    devices.sort(key=lambda each: ("cpu" in each.device.lower() or not each.device, -each.peak_bytes))
+    return MemoryReport(devices, buffers.inferred, _caveats(buffers), trace.rank)
+
+
+def _occupying(buffers: Buffers, among: Column) -> Column:
+    return among[(buffers.nbytes[among] > 0) & (buffers.start[among] < buffers.end[among])]  # type: ignore[no-any-return]
+
+
+def _rows_of_steps(trace: Trace, step: str | int | None) -> Column:
+    first, end = parse_steps(":" if step is None else str(step))
+    steps = trace.ops["step"]
+    rows = np.flatnonzero((steps >= first) & (steps < end))
+    if not len(rows):
+        raise EagerdbgError(f"no step {step} was recorded: the trace has steps from {steps.min()} to {steps.max()}")
+    return rows
+
+
+def _device_memory(buffers: Buffers, device: str, among: Column, rows: Column, top: int) -> DeviceMemory:
+    trace = buffers.trace
+    live = _live_bytes(buffers, among, buffers.end)[rows]
+    row, peak = int(rows[live.argmax()]), int(live.max())
+    alive = buffers.alive_at(row, among)
+    parts = _alike(buffers, alive)
+    largest = alive[np.argsort(-buffers.nbytes[alive], kind="stable")[:top]]
+    # Lifetimes that end at the last read cannot show what is kept for too long.
+    piles, pinned = ([], []) if buffers.inferred else (find_piles(buffers, among), find_pinned(buffers, alive, row))
+    notable = peak // _NOTABLE_SHARE
+    return DeviceMemory(
+        device=device,
+        peak_bytes=peak,
+        peak=Place.of(trace.execution_at(row)),
+        alive=len(alive),
+        by_kind=_shares(parts, lambda each: each.kind, lambda each: each.kind),
+        by_line=_shares(parts, _line_key, lambda each: line_of(each.place.site.stack)),
+        by_module=_shares(parts, lambda each: each.module, lambda each: each.module),
+        largest=[buffers.describe(each) for each in largest.tolist()],
+        needed_bytes=int(_live_bytes(buffers, among, np.minimum(buffers.last_use + 1, buffers.end))[rows].max()),
+        plan=_plan(buffers, among, row),
+        timeline=_timeline(trace, rows, live),
+        steps=(int(trace.ops["step"][rows[0]]), int(trace.ops["step"][rows[-1]])),
+        piles=[each for each in piles if each.attached or each.nbytes >= min(each.rounds * _NOTABLE_GROWTH, notable)],
+        pinned=[each for each in pinned if each.nbytes >= notable],
+    )
+
+
+def _live_bytes(buffers: Buffers, among: Column, ends: Column) -> Column:
+    """At each op, once it has made its results and while it still holds its operands."""
+    changes = np.zeros(len(buffers.trace) + 2, np.int64)
+    np.add.at(changes, buffers.start[among], buffers.nbytes[among])
+    np.subtract.at(changes, ends[among], buffers.nbytes[among])
+    return np.cumsum(changes)
+
+
+def _alike(buffers: Buffers, alive: Column) -> list[Share]:
+    """Buffers with the same maker, role and name have the same line, kind and module, so one stands for all."""
+    traits = np.stack([buffers.maker[alive], buffers.name[alive].astype(np.int64) << 8 | buffers.role[alive]], axis=1)
+    keys = np.unique(traits, axis=0, return_inverse=True)[1].ravel()
+    return [
+        Share("", int(buffers.nbytes[each].sum()), len(each), buffers.describe(int(each[-1])))
+        for each in groups(keys, alive)
+    ]
+
+
+def _line_key(buffer: Buffer) -> Hashable:
+    stack = buffer.place.site.stack
+    frame = stack.model_frame or stack.user_frame
+    return frame.file, frame.line
+
+
+def _shares(parts: Sequence[Share], key: Callable[[Buffer], Hashable], label: Callable[[Buffer], str]) -> list[Share]:
+    shares: dict[Hashable, Share] = {}
+    for part in sorted(parts, key=lambda part: -part.nbytes):
+        share = shares.get(key(part.example)) or Share(label(part.example), 0, 0, part.example)
+        shares[key(part.example)] = share._replace(
+            nbytes=share.nbytes + part.nbytes, buffers=share.buffers + part.buffers
+        )
+    return sorted(shares.values(), key=lambda share: -share.nbytes)
+
+
+def _plan(buffers: Buffers, among: Column, row: int) -> Plan:
+    """For the step of the peak. What lives through all of it needs no planning, and lies at the bottom."""
+    bounds = np.append(buffers.step_starts, len(buffers.trace))
+    position = np.searchsorted(bounds, row, side="right")
+    first, end = bounds[position - 1 : position + 1].tolist()
+    while True:
+        among = among[(buffers.start[among] < end) & (buffers.end[among] > first)]
+        starts, ends = np.maximum(buffers.start[among], first), np.minimum(buffers.end[among], end)
+        passing = ends - starts < end - first
+        if np.count_nonzero(passing) <= MAX_PLANNED:
+            break
+        first, end = (first + row + 1) // 2, (row + 1 + end) // 2
+    sizes = buffers.nbytes[among]
+    triples = list(zip(starts[passing].tolist(), ends[passing].tolist(), sizes[passing].tolist(), strict=True))
+    nbytes = int(sizes[~passing].sum()) + arena_size(triples, plan_arena(triples, effort=_PLANNING_EFFORT))
+    return Plan(nbytes, len(among), *buffers.trace.ops["index"][[first, end - 1]].tolist())
+
+
+def _timeline(trace: Trace, rows: Column, live: Column) -> list[Moment]:
+    edges = np.unique(np.linspace(0, len(rows), TIMELINE_POINTS + 1).astype(np.int64)).tolist()
+    tops = [first + int(live[first:end].argmax()) for first, end in itertools.pairwise(edges)]
+    return [Moment(int(trace.ops["index"][rows[at]]), int(trace.ops["step"][rows[at]]), int(live[at])) for at in tops]
+
+
+def _caveats(buffers: Buffers) -> list[str]:
+    trace, caveats = buffers.trace, []
+    if buffers.inferred:
+        caveats.append(
+            "lifetimes are inferred from last reads, since the trace has no frees: the program may have held tensors "
+            "for longer, and views count as copies. `eagerdbg run` records when each is freed"
+        )
+        if unsized := int(np.count_nonzero(buffers.nbytes == 0)):
+            caveats.append(f"left out as empty or of unknown size: {plural(unsized, 'tensor')}")
+    if trace.has_gaps:
+        caveats.append(
+            "some steps are not in the trace: the peak may lie in them, and what they allocated counts only if a "
+            "recorded op uses it. Record without --steps, --every, --keep-steps and --watch, within --budget"
+        )
+    if any(site.graph_id and not site.graph_id.startswith("engine") for site in trace.notes.sites):
+        caveats.append("the temporaries inside compiled code are not counted: `eagerdbg run --eager` runs it op by op")
+    return [*caveats, *trace.losses]
