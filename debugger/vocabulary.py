@@ -32,7 +32,8 @@ _SYNONYMS = {
     "softmax_cross_entropy_with_logits sparse_softmax_cross_entropy_with_logits",
     "div": "divide true_divide truediv real_div",
     "empty": "empty_like empty_strided empty_permuted new_empty new_empty_strided ndarray",
-    "enter": "lift_fresh lift_fresh_copy iterator_get_next iterator_get_next_sync eager_const",
+    "enter": "lift_fresh lift_fresh_copy iterator_get_next iterator_get_next_sync eager_const "
+    "optional_get_value restore_v2 dataset_to_single_element",
     "eq": "equal",
     "fill": "full full_like new_full scalar_tensor",
     "gather": "gather_v2 gather_nd index index_select take take_along_axis masked_select embedding resource_gather "
@@ -83,7 +84,7 @@ _UFUNC_METHODS = {"reduce", "accumulate", "reduceat", "outer", "at"}
 @lru_cache(maxsize=4096)
 def common_name(op_type: str) -> str:
     """`aten.log_.default`, `numpy.log` and `Log` are all `log`."""
-    name = _plain_name(op_type)
+    name = "where" if op_type == "Select" else _plain_name(op_type)  # PyTorch's `select` takes a slice.
     return _COMMON.get(name, name)
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import cli, python, write_script
 
 import eagerdbg
-from support import cli, python, write_script
 
 HERE = Path(__file__).parent
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import pytest
+from support import cli, line_marked
 
 import eagerdbg
-from support import cli, line_marked
 
 HERE = Path(__file__).parent
 

@@ -123,7 +123,7 @@ async def both():
     return await asyncio.gather(one(1), one(2))
 
 
-print(asyncio.run(both()), [y for x in a if (y := x * 2) > 4], y)  # noqa: F821
+print(asyncio.run(both()), [y for x in a if (y := x * 2) > 4], y)
 match a.shape, a[0] + 1:
     case ((n,), first) if first > -1:
         print(n, first)

@@ -52,10 +52,10 @@ class Arguments:
         self._is_followed = is_followed
         self.signature = tuple([self._describe(argument, _MAX_DEPTH) for argument in arguments])
 
-    def _describe(self, argument: Any, depth: int) -> Hashable:
+    def _describe(self, argument: Any, depth: int) -> Any:
         kind = type(argument)
         if kind is float or kind is bool or argument is None or kind is Labelled:
-            return argument  # type: ignore[no-any-return]
+            return argument
         if is_tensor(argument):
             if kind in SCALARS and not self._is_followed(argument):
                 return complex(argument).real if argument.dtype.kind in "fc" else argument.item()

@@ -1,0 +1,1 @@
+"""Records TensorFlow through its op callbacks."""

@@ -1,0 +1,146 @@
+"""Reads TensorFlow's eager tensors. A variable is represented by its handle, and read through it."""
+
+import math
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context, core
+from tensorflow.python.framework.ops import EagerTensor
+
+from eagerdbg.recorder.events import Window
+from eagerdbg.recorder.tensors import Measure
+
+RESOURCE = tf.resource.as_datatype_enum
+_NOT_NUMBERS = {RESOURCE, tf.string.as_datatype_enum, tf.variant.as_datatype_enum}
+_vdot = getattr(np.vdot, "__wrapped__", np.vdot)
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether it holds numbers, or is the handle of a variable that does."""
+    if type(value) is not EagerTensor:
+        return False
+    kind = value._datatype_enum()
+    return kind not in _NOT_NUMBERS or (kind == RESOURCE and _variable_dtype(value) not in _NOT_NUMBERS)
+
+
+def _variable_dtype(handle: Any) -> int:
+    data = handle._handle_data
+    return int(data.shape_and_type[0].dtype) if data and data.shape_and_type and not handle.is_packed else RESOURCE
+
+
+def _elements(tensor: Any) -> Any:
+    """As an array or a NumPy scalar. It reads a variable below the tape and the callbacks."""
+    if tensor._datatype_enum() == RESOURCE:
+        attributes = "dtype", _variable_dtype(tensor)
+        runtime = context.context()._handle
+        (tensor,) = pywrap_tfe.TFE_Py_Execute(runtime, tensor.device, "ReadVariableOp", [tensor], attributes, 1)
+    return tensor._numpy_internal()
+
+
+class _Buffer:
+    """Lives as long as any of the tensors that share some memory."""
+
+    __slots__ = ("__weakref__", "first", "place")
+
+    def __init__(self, tensor: Any, nbytes: int) -> None:
+        self.first = weakref.ref(tensor)
+        self.place = nbytes, tensor.device
+
+
+class _Known(weakref.ref[Any]):
+    __slots__ = ("key", "location")
+    key: int
+    location: tuple[_Buffer, Any]
+
+
+class TensorflowBackend:
+    def __init__(self) -> None:
+        self._known: dict[int, _Known] = {}
+        self._on_death = self._forget
+
+    def locate(self, tensor: Any) -> tuple[Any, Window]:
+        return (self._known.get(id(tensor)) or self._meet(tensor)).location
+
+    def knows(self, tensor: Any) -> bool:
+        return id(tensor) in self._known
+
+    def share(self, view: Any, base: Any) -> None:
+        """TensorFlow does not say which tensors share memory, so the adapter does."""
+        self._meet(view, self.locate(base)[0])
+
+    def borrow(self, snapshot: Any) -> None:
+        """What is read from a variable takes no memory, and yet keeps its value when the variable is written."""
+        self._meet(snapshot, _Buffer(snapshot, 0))
+
+    def _meet(self, tensor: Any, buffer: _Buffer | None = None) -> _Known:
+        kind = tensor._datatype_enum()
+        if kind == RESOURCE:
+            array = self.to_numpy(tensor)
+            shape, kind = () if array is None else array.shape, _variable_dtype(tensor)
+        else:
+            shape = tensor._shape_tuple()
+        known = self._known[id(tensor)] = _Known(tensor, self._on_death)
+        known.key = id(tensor)
+        known.location = buffer or _Buffer(tensor, math.prod(shape) * _size_of(kind)), (0, (shape, kind))
+        return known
+
+    def _forget(self, known: Any) -> None:
+        self._known.pop(known.key, None)
+
+    def place(self, buffer: Any) -> tuple[int, Hashable]:
+        return buffer.place  # type: ignore[no-any-return]
+
+    def describe(self, tensor: Any) -> tuple[str, tuple[int, ...], tuple[int, ...], int]:
+        form: Any = self.locate(tensor)[1][1]
+        shape, kind = form
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return tf.as_dtype(kind).name, tuple(shape), strides, _size_of(kind)
+
+    def measure_for(self, tensor: Any) -> Measure | None:
+        dtype, shape, _, _ = self.describe(tensor)
+        if dtype not in ("float32", "float64"):
+            return None
+        return _lone_element if math.prod(shape) == 1 else _norm
+
+    def to_numpy(self, tensor: Any) -> NDArray[Any] | None:
+        try:
+            array = np.asarray(_elements(tensor))
+        except core._NotOkStatusException:  # A variable that has no value yet, or a device that has failed.
+            return None
+        if array.dtype.isbuiltin == 1:
+            return array
+        return array.astype(np.float32) if "float" in array.dtype.name else None  # bfloat16 and float8.
+
+    def rebuild(self, buffer: Any, window: Window) -> Any:
+        tensor = buffer.first()
+        return tensor if tensor is not None and self.locate(tensor)[1] == window else None
+
+    def fingerprint(self, buffer: Any) -> int:
+        return 0
+
+
+_SIZES: dict[int, int] = {}
+
+
+def _size_of(kind: int) -> int:
+    return _SIZES.get(kind) or _SIZES.setdefault(kind, tf.as_dtype(kind).size or 1)
+
+
+def _lone_element(tensor: Any) -> float:
+    try:
+        return float(_elements(tensor).flat[0])
+    except core._NotOkStatusException:
+        return math.nan
+
+
+def _norm(tensor: Any) -> float:
+    try:
+        array = _elements(tensor)
+    except core._NotOkStatusException:
+        return math.nan
+    return math.sqrt(_vdot(array, array))

@@ -1,0 +1,43 @@
+"""Puts our code around TensorFlow's and Keras's functions without disturbing the program."""
+
+import functools
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from tensorflow.python.eager.context import executing_eagerly
+
+from eagerdbg.recorder.patches import replace_attribute
+from eagerdbg.recorder.recorder import Recorder
+
+Afterwards = Callable[[Any], object]
+Before = Callable[..., Afterwards | None]
+
+
+def surrounded(original: Callable[..., Any], before: Before, recorder: Recorder) -> Callable[..., Any]:
+    """`before` gets the arguments of each eager call. What it returns, if anything, gets the result."""
+
+    def guarded(callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return callback(*args, **kwargs) if recorder.active else None
+        except Exception as error:
+            recorder.fail(error)
+            return None
+
+    @functools.wraps(original)  # With the original's `__module__`, AutoGraph leaves it alone.
+    def call(*args: Any, **kwargs: Any) -> Any:
+        afterwards = guarded(before, *args, **kwargs) if executing_eagerly() else None
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Without this frame.
+            raise
+        if afterwards is not None:
+            guarded(afterwards, result)
+        return result
+
+    return call
+
+
+def surround(owner: Any, name: str, before: Before, recorder: Recorder, undo: ExitStack) -> None:
+    replace_attribute(owner, name, surrounded(getattr(owner, name), before, recorder), undo)

@@ -1,0 +1,174 @@
+"""Recognises the parts of a training loop: variables, the loss, the update and the step."""
+
+import gc
+import inspect
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from types import FrameType, ModuleType
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import imperative_grad
+
+from eagerdbg.log.entries import Stack
+from eagerdbg.log.layout import Role
+from eagerdbg.recorder.adapters.tensorflow.backend import RESOURCE, is_tensor
+from eagerdbg.recorder.adapters.tensorflow.hooks import Afterwards, surround
+from eagerdbg.recorder.events import Value
+from eagerdbg.recorder.imports import when_imported
+from eagerdbg.recorder.tensors import Tensors
+
+_STATISTICS = ("moving_mean", "moving_variance")
+
+
+def _variable_of(handle: Any) -> Any:
+    owner = getattr(handle, "_parent_trackable", None)
+    return owner and owner()
+
+
+def is_trainable(handle: Any) -> bool:
+    return bool(getattr(_variable_of(handle), "trainable", False))
+
+
+def _handle_of(variable: Any) -> Any:
+    """Of a TensorFlow or a Keras variable."""
+    return getattr(getattr(variable, "_value", variable), "_handle", None)
+
+
+def _elements(gradient: Any) -> Any:
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+
+
+class Training:
+    def __init__(self, tensors: Tensors) -> None:
+        self._tensors = tensors
+        self._recorder = tensors.recorder
+        self._optimizer_class: type | None = None
+        self._updates_by_hand: bool | None = None  # Settled at the first backward pass.
+        self._unapplied: Stack | None = None  # A backward pass that no optimizer has followed yet.
+        self._loss_is_marked = False
+
+    def attach(self, undo: ExitStack) -> None:
+        def watch_optimizers(optimizers: ModuleType) -> None:
+            self._optimizer_class, scaler = optimizers.Optimizer, optimizers.LossScaleOptimizer
+            surround(optimizers.Optimizer, "apply", self._before_apply, self._recorder, undo)
+            surround(scaler, "scale_loss", self._before_scaling, self._recorder, undo)
+            surround(scaler, "check_finite", self._before_check, self._recorder, undo)
+
+        def watch_layers(layers: ModuleType) -> None:
+            if self._recorder.stacks.module_call is None:
+                self._recorder.stacks.module_call = inspect.unwrap(layers.Layer.__call__).__code__
+                self._recorder.stacks.enter_module = self._enter_layer
+
+        surround(imperative_grad, "imperative_grad", self._before_backward, self._recorder, undo)
+        # Not `keras` itself, which may be half-way through importing TensorFlow.
+        when_imported("keras.optimizers", watch_optimizers, undo)
+        when_imported("keras.layers", watch_layers, undo)
+
+    def operand(self, tensor: Any, stack: Stack) -> Value:
+        """A variable gets its name when it is first used, since it has none when it is first written."""
+        value = self._tensors.operand(tensor, stack)
+        if (
+            value.home.name is None
+            and tensor._datatype_enum() == RESOURCE
+            and (variable := _variable_of(tensor)) is not None
+        ):
+            role = (
+                Role.PARAMETER
+                if variable.trainable
+                else Role.BUFFER
+                if any(each in variable.name for each in _STATISTICS)
+                else None
+            )
+            if role is not None:
+                return self._tensors.name(tensor, role, self._recorder.text(self._name_of(variable)), stack)
+        return value
+
+    def _name_of(self, variable: Any) -> str:
+        name: str = variable.name.removesuffix(":0")
+        if name == "Variable":
+            variables = list(vars(sys.modules["__main__"]).items())
+            return next((each for each, value in variables if value is variable), f"Variable{list(variable.shape)}")
+        return name
+
+    def phase_of(self, stack: Stack, by_hand: bool) -> str:
+        for frame in stack.outwards():
+            path = frame.file.replace("\\", "/")
+            if frame.function == "imperative_grad":
+                return "backward"
+            if "keras/src/optimizers/" in path and frame.function.startswith(("apply", "_tf_apply", "minimize")):
+                return "optimizer"
+            if "/tensorflow/python/data/" in path:
+                return "data"
+        return "optimizer" if by_hand else "forward"
+
+    def is_update_by_hand(self, values: Sequence[Value], writes: bool, stack: Stack) -> bool:
+        if writes and self._unapplied and values and values[0].home.role is Role.PARAMETER:
+            self._updates_by_hand = True  # An optimizer exists, and is not what trains this model.
+            self._recorder.steps.after_update(self._unapplied)
+        if not self._updates_by_hand or self._recorder.steps.updated_at is None or stack.module:
+            return False
+        return writes or any(value.home.role is Role.GRADIENT for value in values)
+
+    def _here(self) -> Stack:
+        return self._recorder.stacks.capture(sys._getframe(1))
+
+    def _mark(self, tensor: Any, role: Role, stack: Stack) -> None:
+        if self._recorder.recording and is_tensor(tensor):
+            self._recorder.mark(self._tensors.operand(tensor, stack), role, stack)
+
+    def _before_backward(self, tape: Any, targets: Any, sources: Any, *args: Any, **kwargs: Any) -> Afterwards | None:
+        if not any(is_tensor(each) and each._datatype_enum() == RESOURCE for each in sources):
+            return None  # A derivative with respect to an input is part of the model.
+        stack = self._here()
+        for target in () if self._loss_is_marked else targets:
+            self._mark(target, Role.LOSS, stack)
+        self._loss_is_marked = False
+        if self._updates_by_hand is None:
+            kind = self._optimizer_class
+            self._updates_by_hand = kind is None or not any(issubclass(type(each), kind) for each in gc.get_objects())
+        if not self._updates_by_hand:
+            self._unapplied = stack
+            return None
+
+        def after(gradients: Sequence[Any]) -> None:
+            self._recorder.steps.after_update(stack)
+            for gradient in filter(is_tensor, map(_elements, gradients)) if self._recorder.recording else ():
+                home = self._tensors.operand(gradient, stack).home
+                home.role = home.role or Role.GRADIENT
+
+        return after
+
+    def _before_scaling(self, scaler: Any, loss: Any) -> None:
+        stack = self._here()
+        self._mark(loss, Role.LOSS, stack)
+        self._mark(_handle_of(getattr(scaler, "dynamic_scale", None)), Role.LOSS_SCALE, stack)
+        self._loss_is_marked = True  # The scaled loss may overflow with no harm done.
+
+    def _before_check(self, scaler: Any, gradients: Sequence[Any]) -> None:
+        stack = self._here()
+        for gradient in gradients:
+            self._mark(_elements(gradient), Role.REJECTED, stack)
+        self._recorder.steps.after_update(stack)  # An update that is skipped counts too.
+
+    def _before_apply(self, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Afterwards:
+        stack, steps = self._here(), self._recorder.steps
+        self._updates_by_hand, self._unapplied = False, None
+        steps.before_op(stack)
+        steps.before_update(id(optimizer))
+        variables = trainable_variables or getattr(optimizer, "_trainable_variables", ())
+        if self._recorder.recording and isinstance(variables, (list, tuple)):
+            pairs = [(_handle_of(each), _elements(gradient)) for each, gradient in zip(variables, grads, strict=False)]
+            pairs = [pair for pair in pairs if all(map(is_tensor, pair))]
+            parameters = [self.operand(handle, stack) for handle, _ in pairs]
+            self._recorder.update(stack, parameters, [self._tensors.operand(each, stack) for _, each in pairs])
+        return lambda _: steps.after_update(stack, id(optimizer))
+
+    def _enter_layer(self, frame: FrameType, caller: Stack) -> str:
+        layer = frame.f_locals["self"]
+        if not caller.module:
+            self._recorder.steps.before_op(caller)
+            for tensor in tf.nest.flatten(frame.f_locals["args"]):
+                self._mark(tensor, Role.INPUT, caller)
+        return f"{caller.module}.{layer.name}" if caller.module else str(layer.name)

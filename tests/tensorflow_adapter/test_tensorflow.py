@@ -1,0 +1,119 @@
+"""The programs are model-labelled, after commonly reported faults. A comment marks the line to name, and its phase."""
+
+import contextlib
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+from support import cli, line_marked, python, record_script, record_source, write_script
+
+import eagerdbg
+
+HERE = Path(__file__).parent
+pytestmark = pytest.mark.filterwarnings("ignore:Even though the `tf.config")
+
+TRAINING = """
+    import keras
+    import numpy as np
+    import tensorflow as tf
+
+    keras.utils.set_random_seed(0)
+    x = np.random.normal(size=(24, 4)).astype("float32")
+    model = keras.Sequential([keras.layers.Dense(3, name="hidden"), keras.layers.Dense(1, name="head")], name="net")
+"""
+
+
+@pytest.mark.parametrize("script", sorted(HERE.glob("faults/*.py")), ids=lambda path: path.stem)
+def test_the_line_of_a_fault_is_named(script, tmp_path):
+    with contextlib.suppress(tf.errors.InvalidArgumentError), eagerdbg.record(tmp_path / "trace", eager=True):
+        runpy.run_path(str(script), run_name="__main__")
+    answer, line = eagerdbg.open(tmp_path / "trace").explain(), line_marked(script)
+    assert answer.verdict == "fault"
+    assert (answer.cause.file, answer.cause.line) == (str(script), line)
+    phase = script.read_text().splitlines()[line - 1].partition("# cause")[2].strip()
+    assert answer.cause.phase == (phase or "forward")
+    assert not tf.config.functions_run_eagerly()
+
+
+@pytest.mark.parametrize("eager", [True, False])
+@pytest.mark.parametrize("script", sorted(HERE.glob("healthy/*.py")), ids=lambda path: path.stem)
+def test_decoys_are_healthy(script, eager, tmp_path):
+    run = record_script(script, tmp_path / "trace", eager=eager)
+    assert run.explain().verdict == "healthy"
+    assert not eager or len(run.query(nonfinite=True))
+
+
+@pytest.mark.parametrize("name", ["custom_loss_in_fit", "masked_row"])
+def test_a_fault_inside_a_function_is_put_at_its_call(name, tmp_path):
+    script = HERE / "faults" / f"{name}.py"
+    cause = record_script(script, tmp_path / "trace").explain().cause
+    assert (cause.op_type, cause.line) == ("tf.function", len(script.read_text().splitlines()))
+    assert "--eager" in cause.fix
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_each_batch_of_fit_is_a_step_and_one_execution(jit, tmp_path):
+    source = (
+        f"{TRAINING}\n    model.compile('adam', 'mse', jit_compile={jit})\n    model.fit(x, x[:, :1], 8, 2, verbose=0)"
+    )
+    calls = list(record_source(tmp_path, source).query(op="tf.function"))[-6:]
+    assert [(call.step, call.graph_id) for call in calls] == [(step, "one_step_on_data") for step in range(6)]
+
+
+def test_eager_fit_has_modules_phases_and_windows(tmp_path):
+    source = f"{TRAINING}\n    model.compile('adam', 'mse')\n    model.fit(x, x[:, :1], 8, 2, verbose=0)"
+    run = record_source(tmp_path, source, eager=True, steps="2:4")
+    assert {op.step for op in run.query()} == {2, 3}
+    assert {op.phase for op in run.query()} == {"data", "forward", "backward", "optimizer"}
+    products = [(op.phase, op.module) for op in run.query(op="MatMul", step="2")]
+    assert products[:3] == [("forward", "net.hidden"), ("forward", "net.head"), ("backward", "net.head")]
+
+
+def test_the_backward_pass_of_a_function_is_tied_to_its_call(tmp_path):
+    source = """
+        import tensorflow as tf
+        w = tf.Variable([0.0, 1.0])
+        root = tf.function(lambda: tf.sqrt(w))
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(root())  # cause
+        w.assign_sub(tape.gradient(loss, w))
+    """
+    cause = record_source(tmp_path, source).explain().cause
+    assert (cause.phase, cause.line) == ("backward", line_marked(tmp_path / "train.py"))
+
+
+def test_a_program_is_unchanged(tmp_path):
+    script = write_script(
+        tmp_path,
+        TRAINING.replace("import keras", "import traceback\n    import keras")
+        + """
+    model.compile("adam", "mse", jit_compile=True)
+    print(model.fit(x, x[:, :1], 8, 2, verbose=0).history, model.predict(x[:2], verbose=0), model(x[:1]))
+    for dtype in (tf.dtypes.experimental.float8_e4m3fn, tf.dtypes.experimental.float8_e5m2, tf.bfloat16, tf.complex64):
+        print(tf.cast(tf.cast(tf.random.normal([3]) * 1e6, dtype), tf.float32))
+    table = tf.Variable(tf.ones((5, 2)))
+    with tf.GradientTape() as outer:
+        with tf.GradientTape(persistent=True) as inner:
+            rows = tf.gather(table, [1, 3]) ** 3
+        first = inner.gradient(rows, table)
+    print(outer.gradient(first.values, table).values, inner.jacobian(rows, table).shape)
+    keras.optimizers.Adam().apply([first], [table])
+    print(table, tf.strings.split(["a b"]), tf.ragged.constant([[1.0], []]) * 2, tf.sparse.eye(2).values)
+    print(tf.zeros(0) + 1)
+    print(tf.quantization.quantize([1.0], 0, 2, tf.quint8).output, tf.Variable("text").read_value())
+    print(list(tf.data.Dataset.range(3).map(lambda i: tf.py_function(lambda j: j * 2, [i], tf.int64))))
+    try:
+        tf.matmul(x, x)
+    except tf.errors.InvalidArgumentError:
+        print(traceback.format_exc())
+    """,
+    )
+    plain, recorded = python(script), cli("run", "-o", tmp_path / "trace", script)
+    assert (recorded.returncode, recorded.stdout) == (0, plain.stdout)
+    assert not re.search("recording stopped|AutoGraph", recorded.stderr)
+    run = eagerdbg.open(tmp_path / "trace")
+    assert not any(name.startswith("numpy") for name in run.info().op_types)
+    outputs = [run.trace.tensor(op.output_tensor_ids[0]) for op in run.query(op="Cast", nonfinite=True)]
+    assert {"float8_e4m3fn", "float8_e5m2"} <= {tensor.spec.dtype for tensor in outputs}
