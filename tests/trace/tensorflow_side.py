@@ -28,7 +28,7 @@ def quirks():
     tf.strings.as_string(x), tf.abs(tf.zeros([0, 3])), tf.Variable(x).assign_add(x)
     items = tf.raw_ops.TensorListFromTensor(tensor=x, element_shape=tf.constant([], tf.int32))
     tf.raw_ops.TensorListPopBack(input_handle=items, element_shape=-1, element_dtype=tf.float32)
-    tf.math.log(tf.cast(x, tf.bfloat16))  # cause: quirks
+    tf.reduce_sum(tf.math.log(tf.cast(x, tf.bfloat16)))  # cause: quirks
 
 
 def nested():
