@@ -1,4 +1,4 @@
-"""Benchmarks of the engine: `python benchmarks/engine.py [training memory scaling arena] [--minimalloc DIR]`.
+"""Benchmarks of the engine: `python benchmarks/engine.py [PART ...] [--minimalloc DIR]`.
 
 Times are CPU seconds with one BLAS thread. The exit status is 1 if a target is missed.
 """
@@ -12,15 +12,17 @@ import csv
 import random
 import statistics
 import sys
+import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import eagerdbg
 from eagerdbg import engine
 from eagerdbg.engine.arena import Buffer, arena_size
 
@@ -184,6 +186,21 @@ def packed(name: str, buffers: list[Buffer]) -> float:
     return ratio
 
 
+def recording(options: argparse.Namespace) -> bool:
+    print("Training under the recorder in its default mode, ms per step (no target)")
+    for widths, batch in [([784, 512, 512, 10], 128), ([16, 32, 10], 16)]:
+        loop, steps = engine_steps(*mlp_problem(widths, batch)), 100
+        next(loop)
+        plain, _ = timed(list, islice(loop, steps))
+        with tempfile.TemporaryDirectory() as folder, eagerdbg.record(folder) as running:
+            next(loop)
+            recorded, _ = timed(list, islice(loop, steps))
+        each_op = (recorded - plain) / running.recorder.executions * 1e6
+        times = f"plain {plain / steps * 1e3:.2f}, recorded {recorded / steps * 1e3:.2f}"
+        print(f"  {widths}: {times}, {recorded / plain:.2f} times, {each_op:.0f} us more for each op")
+    return True
+
+
 def arena(options: argparse.Namespace) -> bool:
     print("Arena size over the most bytes alive at once (target for MiniMalloc's problems: 1.10 on average)")
     chance, count = random.Random(0), 100_000
@@ -202,7 +219,7 @@ def arena(options: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parts = {each.__name__: each for each in (training, memory, scaling, arena)}
+    parts = {each.__name__: each for each in (training, recording, memory, scaling, arena)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", type=parts.__getitem__, help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--minimalloc", type=Path, help="a folder with the CSV problems of google/minimalloc")

@@ -260,6 +260,22 @@ def test_only_the_chosen_steps_are_recorded(tmp_path):
     assert [mark.name for mark in marks if mark.role is Role.GRADIENT] == ["w"]
 
 
+def test_a_watched_run_finds_the_step_to_record(tmp_path):
+    source = """
+        optimizer = engine.SGD([w])
+        for step in range(6):
+            optimizer.zero_grad()
+            engine.sqrt(abs(w * (step - 3))).sum().backward()
+            optimizer.step()
+    """
+    run = record(tmp_path, source, watch=True)
+    assert {each.step for each in executions(run)} == {3}
+    assert run.trace.tables["steps"]["step"].tolist() == list(range(6))
+    assert run.trace.tables["steps"]["loss"][0] == pytest.approx(3 * 3**0.5)
+    explanation = run.explain()
+    assert explanation.verdict == "unknown" and "--steps" in explanation.advice
+
+
 def test_it_stops_before_the_weights_are_damaged(tmp_path):
     w = E.parameter([0.0, 1.0], "w")
     optimizer = E.SGD([w])

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import ROOT, cli, cli_json, line_marked, record_source
+from support import ROOT, cli, cli_json, line_marked, record_source, write_script
 
 import eagerdbg
 from eagerdbg import engine
@@ -197,6 +197,23 @@ def test_an_engine_loss_holds_its_tape(tmp_path):
     assert (pile.oldest.place.site.name, pile.attached, pile.upstream, pile.rounds) == ("mean", True, 4, 6)
 
 
+def test_a_numpy_array_holds_no_graph(tmp_path):
+    script = write_script(tmp_path, """
+        import eagerdbg
+        import numpy as np
+        kept = []
+        for step in range(6):
+            eagerdbg.step(step)
+            a = np.ones(1024)
+            b = a + 1
+            c = b + 1
+            kept.append((a, b, c, c + 1))
+    """)  # fmt: skip
+    cli("run", "--framework", "numpy", "-o", tmp_path / "trace", script, check=True)
+    piles = cli_json("memory", tmp_path / "trace")["piles"]
+    assert [(pile["bytes_per_round"], pile["attached"]) for pile in piles] == [(8 * KIB, False)] * 4
+
+
 def test_small_views_that_pin_their_buffers(tmp_path):
     found = memory(trained(tmp_path, "kept.append(out.detach()[:, 0])  # cause"))
     (pinned,) = found.main.pinned
@@ -279,6 +296,21 @@ def test_the_command(sample):
 def test_bad_options_get_one_line(sample, words):
     done = cli("memory", sample, *words)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+
+
+@pytest.mark.parametrize("stream", ["notes", "execution", "stack_frames"])
+def test_a_trace_that_was_cut_short_says_so(tmp_path, stream):
+    trace = trained(tmp_path, "kept.append((loss, out.detach()[:, 0]))")
+    for eighths in range(8):
+        copy = shutil.copytree(trace.folder, tmp_path / str(eighths), ignore=shutil.ignore_patterns("index"))
+        (file,) = copy.glob(f"*.{stream}")
+        file.write_bytes(file.read_bytes()[: file.stat().st_size * eighths // 8])
+        try:
+            found = memory(eagerdbg.open(copy).trace)
+        except eagerdbg.EagerdbgError as error:
+            assert "has no tensor" in str(error)
+        else:
+            assert found.caveats and found.caveats[-1] in shown(found)
 
 
 def test_a_trace_without_tensors(tmp_path):

@@ -122,7 +122,7 @@ class Buffers:
 
     def sites(self, rows: Column) -> Column:
         """A tensor may be seen after the last op, which then stands in."""
-        return self.trace.ops["site"].take(rows, mode="clip")  # type: ignore[no-any-return]
+        return self.trace.ops["site"].take(rows, mode="clip")
 
     def phases(self, rows: Column) -> Column:
         """The ops' positions in PHASES, or -1."""

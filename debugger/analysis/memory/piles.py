@@ -12,6 +12,7 @@ from eagerdbg.trace.columns import Column
 MIN_STEPS = 3  # A variable holds the last step's tensor while this step's is made, so two are no pile.
 MIN_CALLS = 5
 _MIN_GRAPH = 3  # This many ops whose results pile up and feed another's are taken for its autograd graph.
+_WITH_AUTOGRAD = ("aten.", "engine.")  # A NumPy array or a TensorFlow tensor holds no graph.
 _MAX_WALK = 200_000  # Ops.
 
 
@@ -28,7 +29,7 @@ def find_piles(buffers: Buffers, among: Column) -> list[Pile]:
     piles = []
     for head, upstream in _graphs(buffers, heaps).items():
         oldest = int(heaps[head].members[0])
-        if (len(upstream) >= _MIN_GRAPH or _is_loss(buffers, oldest)) and not _is_detached(buffers, oldest):
+        if (len(upstream) >= _MIN_GRAPH or _is_loss(buffers, oldest)) and _may_hold_graph(buffers, oldest):
             piles.append(_pile(buffers, heaps[head], [heaps[each] for each in upstream], attached=True))
         else:
             piles += [_pile(buffers, heaps[each], [], attached=False) for each in (head, *upstream)]
@@ -138,11 +139,9 @@ def _is_loss(buffers: Buffers, buffer: int) -> bool:
     return buffer in buffers.marked([Role.LOSS])[1]
 
 
-def _is_detached(buffers: Buffers, buffer: int) -> bool:
-    """Autograd too detaches a result in order to save it, but does so at once and from the same place."""
-    trace = buffers.trace
+def _may_hold_graph(buffers: Buffers, buffer: int) -> bool:
     rows = np.flatnonzero(buffers.owner == buffer)
-    first, *later = map(trace.catalog.site, buffers.sites(buffers.made_at[rows]).tolist())
-    return any(
-        "detach" in site.op_type and site.phase != "backward" and site.stack is not first.stack for site in later
-    )
+    first, *later = map(buffers.trace.catalog.site, buffers.sites(buffers.made_at[rows]).tolist())
+    # Autograd too detaches a result in order to save it, but does so at once and from the same place.
+    detached = any("detach" in x.op_type and x.phase != "backward" and x.stack is not first.stack for x in later)
+    return first.op_type.startswith(_WITH_AUTOGRAD) and not detached

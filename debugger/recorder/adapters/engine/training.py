@@ -8,6 +8,7 @@ from eagerdbg.engine.eager import Tensor
 from eagerdbg.engine.observe import Cell, Parameter
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import MASK, Role
+from eagerdbg.recorder.adapters.engine.watch import Watcher
 from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.tensors import Tensors
 
@@ -17,6 +18,7 @@ class Training:
         self._tensors = tensors
         self._recorder = tensors.recorder
         self._steps = tensors.recorder.steps
+        self._watcher = Watcher(self._recorder) if self._recorder.options.watch else None
         self.by_hand = False  # The program takes gradients and has no optimizer object.
         self._has_optimizer = False
         self._backward: Stack | None = None  # Where the latest backward pass started, in such a program.
@@ -40,6 +42,8 @@ class Training:
         if self.by_hand:
             self._backward = stack
             self._steps.after_update(stack, stack)
+        if self._watcher:
+            self._watcher.loss(loss)
         if self._recorder.recording:
             self._recorder.mark(self._tensors.operand(loss, stack), Role.LOSS, stack)
 
@@ -74,6 +78,8 @@ class Training:
         self.found_optimizer()
         self._steps.before_op(stack)
         self._steps.before_update(id(optimizer))
+        if self._watcher:
+            self._watcher.gradients([each.gradient for each in parameters if each.gradient is not None])
         if self._recorder.recording:
             trained = [each for each in parameters if each.gradient is not None]
             values = [self.parameter(each, stack) for each in trained]
