@@ -105,7 +105,7 @@ def measure_keys(large: Path) -> None:
             terminal.press("/", "filter")
             report(f"filter: {text}", [terminal.press(f"\x1b[200~{text}\x1b[201~", r"of [\d,]+ ops")])
             terminal.press("\x1b", "flow")
-        report("the charts of the Steps tab", [terminal.press("3", "largest RMS")])
+        report("the charts of the Steps tab", [terminal.press("3", "activation RMS in step")])
         report("key: a step in the charts", [terminal.press("h", "loss in step") for _ in range(30)])
         print(f"{'peak memory beyond the mapped files':46}{terminal.peak_heap / 1e6:8,.0f} MB")
 

@@ -1,5 +1,6 @@
 """The application: its themes and its one screen."""
 
+import os
 from pathlib import Path
 from typing import ClassVar
 
@@ -23,7 +24,7 @@ class BrowserApp(App[str], inherit_bindings=False):
     def __init__(
         self, path: Path, rank: int | None = None, comparison: Comparison | None = None, light: bool = False
     ) -> None:
-        super().__init__()
+        super().__init__(ansi_color="NO_COLOR" in os.environ)  # Or else Textual only turns the colours to greys.
         self._opening = path, rank, comparison or Comparison()
         self.ansi_theme_dark, self.ansi_theme_light = theme.DARK_COLOURS, theme.LIGHT_COLOURS
         self.register_theme(theme.DARK)

@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Container
 from textual.screen import Screen
+from textual.widget import Widget
 
 from eagerdbg.analysis.explain.wording import plural
 from eagerdbg.render.console import plain
@@ -28,7 +29,6 @@ from eagerdbg.tui.views.steps import StepsView
 from eagerdbg.tui.views.tensor import TensorView
 from eagerdbg.tui.widgets.bars import Status, Tabs
 from eagerdbg.tui.widgets.chart import Chart
-from eagerdbg.tui.widgets.lines import Lines
 
 _BAR_CELLS = 12
 
@@ -73,12 +73,17 @@ class Browser(Screen[None]):
         view.display = True
         if not view.is_attached:
             await self._body.mount(view)
-        self.set_focus(view.query_one(".first", Lines))
+        view.take_focus()
         self._tabs.current = self.views.index(view)
         self._tabs.refresh()
         self.shared.footer.offer(view.KEYS)
         if self.shared.reading:
             view.present(self.shared.reading)
+
+    def watch_focused(self, focused: Widget | None) -> None:
+        """A tab's keys work only while the focus is inside it, and a click on a picture or a hidden pane loses it."""
+        if focused is None and self.view.is_mounted:
+            self.call_later(lambda: self.focused or self.view.take_focus())
 
     def _read(self, reading: Reading) -> None:
         self.shared.reading = reading
@@ -89,7 +94,7 @@ class Browser(Screen[None]):
             if self.untouched and explanation.cause:
                 self.shared.index = None
                 self.call_next(self.action_cause)
-            elif self.untouched and first and reading.live:
+            elif self.untouched and first and reading.recent:
                 self.ops.action_follow()
             elif self.untouched and not self.ops.following:
                 self.call_next(self.open, self.views[0])
@@ -112,7 +117,7 @@ class Browser(Screen[None]):
             done = round(self.loader.progress * _BAR_CELLS)
             bar = "█" * done + "░" * (_BAR_CELLS - done)
             parts.append(Text(f"indexing {bar} {self.loader.progress:.0%}", "yellow"))
-        elif reading.live:
+        elif reading.recent and self.loader.has_grown:
             parts.append(Text("● live", "bold green"))
         elif reading.facts:
             parts.append(Text(plural(reading.facts["steps"], "step")))

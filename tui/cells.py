@@ -60,8 +60,13 @@ def short_number(value: float) -> str:
     return "NaN" if math.isnan(value) else f"{value:.3g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
 
 
-def cells(trace: Trace, row: int) -> dict[str, tuple[str, str]]:
-    """The text and the style of each column."""
+class Cell(NamedTuple):
+    text: str
+    style: str = ""
+    shorter: tuple[str, ...] = ()  # What to say if the text does not fit.
+
+
+def cells(trace: Trace, row: int) -> dict[str, Cell]:
     execution = trace.execution_at(row)
     site = execution.site
     frame = site.stack.model_frame or site.stack.user_frame
@@ -69,24 +74,29 @@ def cells(trace: Trace, row: int) -> dict[str, tuple[str, str]]:
     worst = max(results, key=lambda result: result.nonfinite, default=None)
     kinds = " ".join(name for kind, name in KIND_NAMES.items() if execution.flags & kind)
     health = worst.health if worst and worst.nonfinite == bool(kinds) else kinds
-    shapes = [short_spec(result.spec) for result in results[:2]]
-    more = f" +{len(execution.outputs) - 2}" * (len(execution.outputs) > 2)
-    raised = trace.failure(execution.index) is not None
+    if trace.failure(execution.index) is not None:
+        health = kinds = "raised"
     return {
-        "index": (str(execution.index), "dim"),
-        "step": (str(execution.step), ""),
-        "phase": _PHASES.get(site.phase, (site.phase, "blue")),
-        "op": (short_op(site.op_type), "bold red" if kinds or raised else "bold"),
-        "module": (site.stack.module, ""),
-        "shapes": ((" ".join(shapes) + more).strip(), ""),
-        "health": ("raised" if raised else health, "bold red" if kinds or raised else "dim"),
-        "kinds": (kinds, "bold red"),
-        "norm": (short_number(abs(worst.norm)) if worst and math.isfinite(worst.norm) else "", ""),
-        "device": (worst.spec.device if worst else "", "dim"),
-        "graph": (site.graph_id, "yellow"),
-        "line": (file_line(frame.file, frame.line), "cyan"),
-        "code": (frame.code, "dim"),
+        "index": Cell(str(execution.index), "dim"),
+        "step": Cell(str(execution.step)),
+        "phase": Cell(*_PHASES.get(site.phase, (site.phase, "blue"))),
+        "op": Cell(short_op(site.op_type), "bold red" if kinds else "bold"),
+        "module": Cell(site.stack.module),
+        "shapes": _shapes([short_spec(result.spec) for result in results], len(execution.outputs)),
+        "health": Cell(health, "bold red", (kinds,)) if kinds else Cell(health, "dim"),
+        "norm": Cell(short_number(abs(worst.norm)) if worst and math.isfinite(worst.norm) else ""),
+        "device": Cell(worst.spec.device if worst else "", "dim"),
+        "graph": Cell(site.graph_id, "yellow"),
+        "line": Cell(file_line(frame.file, frame.line), "cyan"),
+        "code": Cell(frame.code, "dim"),
     }
+
+
+def _shapes(specs: list[str], count: int) -> Cell:
+    if not any(specs):
+        return Cell("")
+    several, one = (" ".join(specs[:shown]) + f" +{count - shown}" * (count > shown) for shown in (2, 1))
+    return Cell(several, "", (one, specs[0], specs[0][specs[0].find("[") :]))
 
 
 def measure(trace: Trace) -> Widths:
@@ -95,7 +105,7 @@ def measure(trace: Trace) -> Widths:
         return {}
     rows = [*np.random.default_rng(0).integers(len(trace), size=_SAMPLED_ROWS).tolist(), len(trace) - 1]
     sample = [cells(trace, row) for row in rows]
-    lengths = {name: sorted(cell_len(row[name][0]) for row in sample) for name in COLUMNS}
+    lengths = {name: sorted(cell_len(printable(row[name].text)) for row in sample) for name in COLUMNS}
     widths = {name: lengths[name][-1] for name in COLUMNS}
     widths["shapes"] = lengths["shapes"][-len(rows) // 10] or widths["shapes"]  # A few ops have several results.
     widths["graph"] = max((len(site.graph_id) for site in trace.notes.sites), default=0)
@@ -127,24 +137,20 @@ def fit(wanted: Widths, room: int) -> Widths:
 
 
 def heading(widths: Widths) -> Text:
-    return line({name: (name, "bold dim") for name in widths}, widths)
+    return line({name: Cell(name, "bold dim") for name in widths}, widths)
 
 
-def line(values: dict[str, tuple[str, str]], widths: Widths) -> Text:
-    """A count of NaNs that does not fit is left out, and only their kinds are named."""
-    if "kinds" in values and values["kinds"][0] and len(values["health"][0]) > widths.get("health", 0):
-        values = {**values, "health": values["kinds"]}
-    return Text.assemble(
-        *((_fitted(values[name][0], width, COLUMNS[name]) + " ", values[name][1]) for name, width in widths.items())
-    )
+def line(row: dict[str, Cell], widths: Widths) -> Text:
+    parts = ((_fitted(row[name], width, COLUMNS[name]) + " ", row[name].style) for name, width in widths.items())
+    return Text.assemble(*parts)
 
 
-def _fitted(text: str, width: int, column: Column) -> str:
-    text = printable(text).replace("\t", " ")
+def _fitted(cell: Cell, width: int, column: Column) -> str:
     if column.numeric:
-        return text.rjust(min(width, column.most)).ljust(width)
-    if cell_len(text) <= width:
-        return set_cell_size(text, width)
-    return (
-        "…" + set_cell_size(text[::-1], width - 1)[::-1] if column.keeps_end else set_cell_size(text, width - 1) + "…"
-    )
+        return cell.text.rjust(min(width, column.most)).ljust(width)
+    for wording in (cell.text, *cell.shorter):
+        if cell_len(text := printable(wording).replace("\t", " ")) <= width:
+            return set_cell_size(text, width)
+    if column.keeps_end:
+        return "…" + set_cell_size(text[::-1], width - 1)[::-1]
+    return set_cell_size(text, width - 1) + "…"

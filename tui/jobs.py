@@ -13,6 +13,7 @@ class _Job(NamedTuple):
     work: Callable[[], Any]
     done: Callable[[Any], object]
     failed: Callable[[str], object]
+    patient: bool
 
 
 class Jobs:
@@ -38,8 +39,10 @@ class Jobs:
         work: Callable[[], T],
         done: Callable[[T], object],
         failed: Callable[[str], object] | None = None,
+        patient: bool = False,
     ) -> None:
-        self._newest[lane] = _Job(work, done, failed or self._complain)
+        """A patient job lets the one before it answer too. Without that, a growing run would outdate every answer."""
+        self._newest[lane] = _Job(work, done, failed or self._complain, patient)
         self._start(lane)
 
     def cancel(self, lane: str) -> None:
@@ -61,7 +64,9 @@ class Jobs:
 
     def _finish(self, lane: str, job: _Job, answer: Callable[[Any], object], outcome: Any) -> None:
         self._running.discard(lane)
-        if self._newest.get(lane) is job:
+        newest = self._newest.get(lane)
+        if newest is job:
             del self._newest[lane]
+        if newest and (newest is job or newest.patient):
             answer(outcome)
         self._start(lane)

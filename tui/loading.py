@@ -48,8 +48,9 @@ class Reading:
         return not all(trace.notes.HasField("end") for trace in self.traces)
 
     @property
-    def live(self) -> bool:
-        return self.unfinished and not self.indexing and time.time() - self.written < _LIVE_SECONDS
+    def recent(self) -> bool:
+        """Whether the run may still be going."""
+        return self.unfinished and time.time() - self.written < _LIVE_SECONDS
 
 
 def last_written(path: Path) -> float:
@@ -71,6 +72,7 @@ class Loader:
     ) -> None:
         self.path, self._rank, self._jobs, self._changed, self._failed = path, rank, jobs, changed, failed
         self.reading: Reading | None = None
+        self.has_grown = False
         self._busy = False
         self._total_bytes = 1
 
@@ -104,6 +106,7 @@ class Loader:
     def _arrived(self, reading: Reading) -> None:
         self._busy = False
         if reading is not self.reading:
+            self.has_grown |= self.reading is not None and self.reading.written != reading.written
             self.reading = reading
             self._changed(reading)
             if reading.indexing:

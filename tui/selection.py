@@ -16,7 +16,7 @@ from eagerdbg.trace.trace import Trace
 
 _FIELDS = [field.name for field in dataclasses.fields(Filters)]
 _PHASE_INITIALS = {"f": "forward", "b": "backward", "o": "optimizer", "d": "data"}
-_WHERE = re.compile(r"(?:^|\s)(?:--where[\s=]|where[\s:=])(.*)", re.IGNORECASE)
+_WHERE = re.compile(r"(?:^|(?<!--op)\s)(?:--)?where[\s:=](?!\w+:[^:])(.*)", re.IGNORECASE)  # It is an op's name too.
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def parse_filter(text: str) -> tuple[Filters, list[str]]:
         if name == "nonfinite":
             values[name] = True
         elif name in _FIELDS and (value is not None or word.startswith("--")):
-            values[name] = value or next(words, "")
+            values[name] = next(words, "") if value is None else value
         elif word.startswith("--") and not any(field.startswith(name) for field in _FIELDS):
             raise EagerdbgError(f"no filter {word}: choose from {', '.join(_FIELDS)}")
         elif not word.startswith("-"):

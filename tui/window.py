@@ -102,7 +102,7 @@ def map_edges(count: int, cells: int) -> Column:
 
 def map_size(window: Window, width: int, height: int) -> tuple[int, int]:
     rows, columns = window.grid.shape
-    return min(rows, height), width if columns > width else columns * min(width // columns, 8 if columns == 1 else 3)
+    return min(rows, height), width if columns > width else columns * min(width // columns, 8)
 
 
 def draw_map(window: Window, width: int, height: int) -> list[Text]:

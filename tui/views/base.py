@@ -14,6 +14,7 @@ from eagerdbg.tui import keys
 from eagerdbg.tui.jobs import Jobs
 from eagerdbg.tui.loading import Reading
 from eagerdbg.tui.widgets.bars import Footer
+from eagerdbg.tui.widgets.lines import Lines
 from eagerdbg.tui.widgets.prompt import Prompt
 
 T = TypeVar("T")
@@ -60,6 +61,13 @@ class View(Container):
     ) -> None:
         """Run a job in this tab's own lane."""
         self.shared.jobs.submit(self.NAME, work, done, failed)
+
+    def take_focus(self) -> None:
+        """It goes to the pane marked `first`, or else to any that is on screen."""
+        panes = [pane for pane in self.query(Lines) if pane.can_focus]
+        shown = [pane for pane in panes if all(each.display for each in pane.ancestors_with_self)]
+        if shown:
+            self.screen.set_focus(max(shown, key=lambda pane: pane.has_class("first")))
 
     def select(self, index: int | None) -> None:
         """Show another execution in this tab, if a search found one."""

@@ -95,8 +95,7 @@ class DiffView(View):
         self.compared = self.difference = None
         self.report.put(plain(note, "dim"))
         self.add_class("-empty")
-        if self.display:
-            self.screen.set_focus(self.report)
+        self.take_focus()
 
     def _show(self, compared: _Compared) -> None:
         self.difference = compared.difference
@@ -112,8 +111,7 @@ class DiffView(View):
         self.remove_class("-empty")
         for table, (trace, widths), column in zip(self.tables, compared.sides, (rows.a, rows.b), strict=True):
             table.list_ops(trace, widths, len(rows), column.item, mark)
-        if self.display:
-            self.screen.set_focus(self.tables[0])
+        self.take_focus()
         self._place(rows.divergence or 0)
 
     def _place(self, position: int | None) -> None:

@@ -61,7 +61,7 @@ class OpsView(View):
             self._history.clear()
         self.trends.draw(reading.trend)
         self._show_verdict()
-        self._apply(self._filter)
+        self._apply(self._filter, patient=True)
 
     def on_resize(self) -> None:
         self._show_verdict()
@@ -73,13 +73,15 @@ class OpsView(View):
         else:
             self.verdict.put(Text("Looking for a fault…", "dim"))
 
-    def _apply(self, text: str) -> None:
+    def _apply(self, text: str, patient: bool = False) -> None:
         """Filter the table. The cursor keeps to the selected execution, or the nearest to it."""
         if self.shared.reading is None:
             return
         trace, self._filter = self.shared.reading.trace, text.strip()
         if self._filter:
-            self.shared.jobs.submit("filter", lambda: apply_filter(trace, text.strip()), self._list, self._refused)
+            self.shared.jobs.submit(
+                "filter", lambda: apply_filter(trace, text.strip()), self._list, self._refused, patient
+            )
         else:
             self.shared.jobs.cancel("filter")
             self._list(Selection(trace))

@@ -33,7 +33,11 @@ class StepsView(View):
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
         self.tree_list = Lines("modules", id="modules", classes="first")
-        self.charts = loss_chart(), gradient_chart(), Chart("activations", "cyan", "No magnitudes were recorded here.")
+        self.charts = (
+            loss_chart(),
+            gradient_chart(),
+            Chart("activation RMS", "cyan", "No magnitudes were recorded here."),
+        )
         self.history: History | None = None
         self.step = 0  # A position in the history's steps.
         self._listed: list[int] = []  # The modules that no fold hides.
@@ -48,7 +52,7 @@ class StepsView(View):
         yield Vertical(*self.charts)
 
     def present(self, reading: Reading) -> None:
-        self.shared.jobs.submit("history", lambda: self._history_of(reading.trace), self._show)
+        self.shared.jobs.submit("history", lambda: self._history_of(reading.trace), self._show, patient=True)
         if self.history is None:
             self.tree_list.show(0, lambda _: Text(), note="Reading the steps…")
 
@@ -74,7 +78,7 @@ class StepsView(View):
             self._listed.append(position)
             position = history.ends[position] if history.modules[position] in self._folded else position + 1
         self.tree_list.show(
-            len(self._listed), self._module_line, lambda: self._row(Text(), "gradient", "activ.", "bold dim")
+            len(self._listed), self._module_line, lambda: self._row(Text(), "gradient", "RMS", "bold dim")
         )
 
     def _row(self, name: Text, gradient: str, activation: str, style: str = "") -> Text:
@@ -99,8 +103,8 @@ class StepsView(View):
         assert history
 
         def done(series: list[Column]) -> None:
-            self._series, of = series, f" of {history.modules[module]}" * bool(module)
-            for chart, values, detail in zip(self.charts, series, ("", of, f"{of} (largest RMS)"), strict=True):
+            self._series, name = series, history.modules[module]
+            for chart, values, detail in zip(self.charts, series, ("", name, name), strict=True):
                 chart.draw(history.steps, values, detail)
 
         self.work(lambda: [history.loss, history.gradient(module), history.activation(module)], done)

@@ -10,7 +10,7 @@ from rich.text import Text
 from textual.containers import Container
 from textual.message import Message
 
-from eagerdbg.text import printable
+from eagerdbg.render.console import plain
 from eagerdbg.trace.columns import Column
 from eagerdbg.tui.cells import short_number
 from eagerdbg.tui.series import Trend
@@ -22,9 +22,9 @@ _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])  # Th
 
 
 def reading_of(value: float) -> Text:
-    return (
-        Text("not finite", "bold red") if math.isinf(value) else Text("" if math.isnan(value) else short_number(value))
-    )
+    if math.isinf(value):
+        return Text("not finite", "bold red")
+    return Text("none" if math.isnan(value) else short_number(value))
 
 
 def dot_columns(steps: Column, width: int) -> Column:
@@ -36,10 +36,10 @@ def dot_columns(steps: Column, width: int) -> Column:
 def plot(columns: Column, values: Column, width: int, height: int, colour: str) -> list[Text]:
     """Where several steps share a column it spans them all, so no spike is lost."""
     drawn = np.isfinite(values) & (values != 0)
-    logs = np.log10(np.abs(values[drawn]))
+    logs = np.minimum(np.log10(np.abs(values[drawn])), 308)
     low, high = (float(logs.min()), float(logs.max())) if len(logs) else (0.0, 0.0)
     if high - low < 0.01:
-        low, high = low - 0.05, min(high + 0.05, 308)
+        low, high = low - 0.05, high + 0.05
     heights = (high - logs) / (high - low) * (4 * height - 1)
     top, bottom = _envelope(columns, drawn, heights, np.cumsum(~drawn & ~np.isnan(values)), 2 * width)
     rows = np.arange(4 * height)[:, None]
@@ -103,7 +103,7 @@ class Chart(Lines, can_focus=False):
 
     def draw(self, steps: Column, values: Column, detail: str = "") -> None:
         self.steps, self._values = steps, values
-        self._detail = detail + " (its magnitude)" * bool((values < 0).any())
+        self._detail = f" · {detail}" * bool(detail) + " · drawn without its sign" * bool((values < 0).any())
         self.resized()
 
     def resized(self) -> None:
@@ -121,12 +121,10 @@ class Chart(Lines, can_focus=False):
 
     def _present(self) -> None:
         position = self._at
-        title = Text.assemble((self._label, f"bold {self._colour}"))
-        if self._plotted:
-            title += Text(printable(self._detail))
-            if position is not None and position < len(self.steps):
-                title += Text(f" in step {self.steps[position]}: ") + (reading_of(self._values[position]) or "none")
-        self.set_title(title)
+        title: list[str | Text] = [Text(self._label, f"bold {self._colour}")]
+        if self._plotted and position is not None and position < len(self.steps):
+            title += [f" in step {self.steps[position]}: ", reading_of(self._values[position])]
+        self.set_title(*title, plain(self._detail))
         self.show(len(self._plotted), self._with_pointer, note=self._lacking * bool(len(self.steps)))
 
     def _with_pointer(self, number: int) -> Text:

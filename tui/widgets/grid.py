@@ -139,7 +139,8 @@ class Map(Picture):
         line, (rows, columns) = self.painted[position], self.window.grid.shape
         if position != map_edges(rows, len(self.painted)).searchsorted(self._cell[0], side="right") - 1:
             return line
-        at = int(map_edges(columns, len(line)).searchsorted(self._cell[1], side="right")) - 1
+        edges = map_edges(columns, len(line))
+        at = int(edges.searchsorted(self._cell[1]) + edges.searchsorted(self._cell[1], side="right") - 1) // 2
         return Text.assemble(line[:at], ("◆", "bold"), line[at + 1 :])
 
     def clicked(self, position: int, column: int, twice: bool) -> None:
