@@ -5,8 +5,8 @@ BIN := .venv/bin
 
 .PHONY: demo test lint protos
 
-demo: .venv/dev
-	$(BIN)/eagerdbg run examples/siamese.py
+demo: .venv/installed
+	$(BIN)/eagerdbg demo
 
 test: lint
 	$(BIN)/pytest -n auto
@@ -22,6 +22,10 @@ protos: build/protoc
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
 
 .venv/dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'

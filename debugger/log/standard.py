@@ -13,6 +13,7 @@ from eagerdbg.protos.debug_event_pb2 import CodeLocation, Execution
 from eagerdbg.protos.tensor_pb2 import TensorProto, TensorShapeProto
 
 LISTED_FRAMES = 8
+LISTED_LIBRARY_FRAMES = 2
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
@@ -29,11 +30,13 @@ def encode_site(site: Site, mode: Mode) -> bytes:
 
 
 def listed_frames(stack: Stack) -> list[Frame]:
-    """The few frames that say most, outermost first: the user's, a library's, and the innermost of all."""
+    """The few frames that say most, outermost first: the innermost of all, the user's, and a library's model."""
     frames = list(stack.outwards())
-    telling = [depth for depth, frame in enumerate(frames) if depth == 0 or frame.owner is not Owner.FRAMEWORK]
-    chosen = sorted(telling, key=lambda depth: depth > 0 and frames[depth].owner is not Owner.USER)[:LISTED_FRAMES]
-    return [frames[depth] for depth in sorted(chosen, reverse=True)]
+    users, libraries = (
+        [at for at, frame in enumerate(frames) if frame.owner is owner] for owner in (Owner.USER, Owner.LIBRARY)
+    )
+    chosen = sorted({0, *libraries[:LISTED_LIBRARY_FRAMES], *users})[:LISTED_FRAMES] if frames else []
+    return [frames[at] for at in reversed(chosen)]
 
 
 def encode_output(spec: Spec, flags: int, detail: Detail | None, device_id: int, mode: Mode) -> bytes:

@@ -159,11 +159,11 @@ class Writer:
         return stack.id
 
     def _define_frames(self, stack: Stack) -> None:
-        # Whole files are kept for the user's code and the model's. Other frames keep just their own line.
-        model = next((frame.file for frame in stack.outwards() if frame.owner is not Owner.FRAMEWORK), None)
+        # Whole files are kept for the user's code and for a library's models. Other frames keep just their own line.
         for each in stack.outwards():
             if each.id not in self._frames:
-                self._define_frame(each, whole_file=each.owner is Owner.USER or each.file == model)
+                is_model = each.owner is Owner.LIBRARY and each.function in ("forward", "call")
+                self._define_frame(each, whole_file=each.owner is Owner.USER or is_model)
 
     def _define_frame(self, frame: Frame, whole_file: bool) -> None:
         path = valid_text(frame.file)

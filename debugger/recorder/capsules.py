@@ -1,6 +1,6 @@
 """Copies the values around an op that made a NaN or an infinity, while they still exist."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,15 +57,10 @@ def _cut(value: Value, array: Array, box: list[slice], result_shape: Sequence[in
     return Kept(value.id, part.copy(), [side.start for side in window]) if part.size <= MAX_ELEMENTS else None
 
 
-def ancestors(operands: Iterable[Value], forward: Execution | None, recent: Sequence[Execution]) -> list[Value]:
-    """The values that the operands were computed from, nearest first."""
-    wanted = set(operands)
-    found = [value for value in forward[5] if value not in wanted] if forward else []
-    wanted.update(found)
-    for _, _, _, _, _, inputs, outputs, _ in reversed(recent):
-        if len(found) >= MAX_ANCESTORS:
-            break
+def ancestors(values: Iterable[Value], history: Sequence[Execution]) -> Iterator[Value]:
+    """The values that these were computed from, nearest first."""
+    wanted = set(values)
+    for _, _, _, _, _, inputs, outputs, _ in reversed(history):
         if not wanted.isdisjoint(outputs):
-            found += [value for value in dict.fromkeys(inputs) if value not in wanted]
+            yield from (value for value in dict.fromkeys(inputs) if value not in wanted)
             wanted.update(inputs)
-    return found[:MAX_ANCESTORS]

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from eagerdbg import blame
-from eagerdbg.blame import Blame, Blames, Suspect
-from eagerdbg.families import MOVES, lane_operands
+from eagerdbg.blame import Blame, Blames, Source, Suspect
+from eagerdbg.families import FINITENESS_TESTS, MOVES, lane_operands
+from eagerdbg.log.entries import Counts
 from eagerdbg.log.layout import NONFINITE, Role
 from eagerdbg.recorder.events import Call, Capsule, Execution, Mark, Seen, Value
 
@@ -15,15 +16,19 @@ class Damage:
     def __init__(self) -> None:
         self.first: Mark | None = None  # Of any kind.
         self.lasting: Mark | None = None  # To more than a number that was read out.
+        self._tested = False  # The program has looked for NaNs in something that was computed, and found some.
         self.skipped_step: int | None = None  # The latest that a loss scaler skipped.
 
     @property
     def suspected(self) -> bool:
-        """Whether `explain` may find a fault. It alone judges whether a loss scaler's skips are too many."""
-        return self.first is not None or self.skipped_step is not None
+        """Whether `explain` may find a fault. It alone judges whether a scaler or a guard skips too often."""
+        return self.first is not None or self.skipped_step is not None or self._tested
 
     def follow(self, execution: Execution) -> None:
         _, _, _, call, _, inputs, outputs, _ = execution
+        if call.operation.name in FINITENESS_TESTS:
+            blames = [each for value in inputs for each in (value.blames or {}).values()]
+            self._tested |= any(each.source > Source.DATA or each.spread for each in blames)
         for slot, value in enumerate(outputs):
             if value.flags & NONFINITE:
                 lane = [inputs[i] for i in lane_operands(call.site.op_type, len(inputs), len(outputs), slot)]
@@ -61,7 +66,8 @@ def is_fresh_fault(call: Call, operands: Sequence[Value], result_flags: int, mov
 
 
 def _suspect(value: Value) -> Suspect:
-    return Suspect(value.id, value.flags, value.spec.size, value.detail.counts.nan if value.detail else 0)
+    counts = value.detail.counts if value.detail else Counts()
+    return Suspect(value.id, value.flags, value.spec.size, counts.nan, counts.pos_inf + counts.neg_inf)
 
 
 def _tainted(values: Sequence[Value]) -> list[tuple[Suspect, Blames]]:

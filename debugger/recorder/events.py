@@ -50,6 +50,7 @@ class Call:
     site: Site
     arguments: Text
     operation: Operation
+    tests_finiteness: bool
 
 
 # index, time, step, call, the forward op's execution or None, operands, results, their flags joined.

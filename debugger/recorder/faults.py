@@ -1,7 +1,8 @@
 """Gathers the values for a capsule when an op makes a NaN or an infinity, or may turn out to have."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ from eagerdbg.recorder.recorder import Recorder
 
 SMALL = 1 << 12  # Elements that are cheap to copy just in case.
 MEDIUM = 1 << 16  # The same on an accelerator, where the launch costs more than the copy.
+_MAX_HISTORY = 1 << 13
+_MAX_CANDIDATES = 256
 _THOROUGH_CAPSULES = 3  # At one site. Later ones keep only small ancestors.
 
 
@@ -51,10 +54,12 @@ class Faults:
             return
         capsule = capsules.make_capsule((result, array), lane)
         self._counts[call.site.id] += 1
-        limit = capsules.MAX_ELEMENTS if self._counts[call.site.id] <= _THOROUGH_CAPSULES else MEDIUM
-        for value in capsules.ancestors([value for value, _ in lane], forward, list(self._recorder.recent)):
-            if value.spec.size <= limit and capsule.nbytes < capsules.MAX_CAPSULE_BYTES:
-                capsule.values += self._fetch(value)
+        thorough = self._counts[call.site.id] <= _THOROUGH_CAPSULES
+        limit, own = capsules.MAX_ELEMENTS if thorough else MEDIUM, [value for value, _ in lane]
+        if forward is not None:
+            history = [*self._recorder.forward_history()][-_MAX_HISTORY:] or list(self._recorder.recent)
+            self._add_living(capsule, chain(forward[5], capsules.ancestors(forward[5], history)), limit)
+        self._add_living(capsule, capsules.ancestors(own, list(self._recorder.recent)), limit)
         self._recorder.queue(Evidence(lambda: capsule, result))
 
     def anticipate(self, call: Call, deferral: Deferral, operands: Sequence[Held], results: Sequence[Held]) -> None:
@@ -73,6 +78,16 @@ class Faults:
             return None if array is None else capsules.make_capsule((result.value, array), arrays)
 
         self._recorder.queue(Evidence(make_capsule, result.value))
+
+    def _add_living(self, capsule: Capsule, values: Iterable[Value], limit: int) -> None:
+        known = {kept.tensor for kept in capsule.values}
+        wanted = (
+            value for value in islice(values, _MAX_CANDIDATES) if value.spec.size <= limit and value.id not in known
+        )
+        for kept in islice(chain.from_iterable(map(self._fetch, wanted)), capsules.MAX_ANCESTORS):
+            if capsule.nbytes + kept.array.nbytes > capsules.MAX_CAPSULE_BYTES:
+                break
+            capsule.values.append(kept)
 
     def _fetch(self, value: Value) -> list[Kept]:
         """The value's elements, if its storage is alive and has not been written since."""

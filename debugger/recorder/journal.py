@@ -86,7 +86,7 @@ class Journal:
                 self._handlers[type(event)](event)
             elif event[0] >= self._next_index:
                 index, time, step, call, forward, inputs, outputs, flags = event
-                if flags & (NONFINITE | PENDING) and not self._examine(event):
+                if (flags & (NONFINITE | PENDING) or call.tests_finiteness) and not self._examine(event):
                     break
                 self.writer.add_execution(
                     index, time, step, call.site, call.arguments, forward and forward[0], inputs, outputs
@@ -131,11 +131,12 @@ class Journal:
             self.damage.follow(execution)
         for value in outputs:
             make_capsule = self._announced.pop(value, None)
-            if value.flags & NONFINITE and is_fresh_fault(call, inputs, value.flags):
-                if flags & PENDING:
-                    self.late_faults.add(call.site.id)
-                if make_capsule and (capsule := make_capsule()):
-                    self._hold(capsule, execution, value)
+            if flags & PENDING and is_fresh_fault(call, inputs, value.flags):
+                self.late_faults.add(call.site.id)
+            elif flags & PENDING:
+                make_capsule = None
+            if make_capsule and (capsule := make_capsule()):
+                self._hold(capsule, execution, value)
             if following and value.flags & WRITTEN:
                 self._check_state(value, Moment(index + 1, step, call.site.stack))
         return True

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from eagerdbg.blame import Operation, constant_kinds
 from eagerdbg.errors import describe_error
+from eagerdbg.families import FINITENESS_TESTS
 from eagerdbg.log.entries import Site, Stack, Text
 from eagerdbg.log.layout import MAX_OPERANDS, NONFINITE, Role
 from eagerdbg.protos.notes_pb2 import End, Failure, Gap, Notes
@@ -43,7 +44,6 @@ FLUSH_SECONDS = 0.25
 # Ops are encoded in batches, while that code is in the processor's cache.
 _BATCH = 128
 _RECENT = 192
-_TESTS_OF_FINITENESS = {"isnan", "isinf", "isfinite", "is_nan", "is_finite", "eq", "ne"}
 _LAST_OPS = 16
 _MAX_WAITING = 1 << 15
 
@@ -69,6 +69,8 @@ class Recorder:
         self.child_launcher: list[str] = []  # Words that, put after `python`, make a new process join this trace.
         # The recorded NumPy values that an entering array was made from. The NumPy adapter sets it.
         self.find_origins: Callable[[NDArray[Any]], list[Value]] | None = None
+        # The forward ops that a backward pass may still refer to, in order. An adapter that has them sets it.
+        self.forward_history: Callable[[], Iterable[Execution]] = tuple
         self.on_step: list[Callable[[], None]] = []
         self.on_close: list[Callable[[], None]] = []
         self.after_first_step: list[Callable[[], None]] = []
@@ -107,7 +109,9 @@ class Recorder:
     def call(self, site: Site, arguments: dict[str, Any]) -> Call:
         """`arguments` is plain data by parameter name, with `{"operand": n}` standing for the op's n-th input."""
         operation = Operation(common_name(site.op_type), site.phase == "backward", constant_kinds(arguments))
-        return Call(site, self.text(json.dumps(arguments, separators=(",", ":"))), operation)
+        return Call(
+            site, self.text(json.dumps(arguments, separators=(",", ":"))), operation, operation.name in FINITENESS_TESTS
+        )
 
     def commit(
         self, call: Call, forward: Execution | None, inputs: Sequence[Value], outputs: Sequence[Value], flags: int
@@ -278,7 +282,7 @@ class Recorder:
         """A program that dies in an op, or right after testing for NaNs, has been harmed by those it looked at."""
         for execution in list(self.recent)[-_LAST_OPS:]:
             call, inputs = execution[3], execution[5]
-            if execution is self._last_failure or call.operation.name in _TESTS_OF_FINITENESS:
+            if execution is self._last_failure or call.tests_finiteness:
                 for value in inputs:
                     self.queue(Mark(value, self.moment(call.site.stack), Role.FATAL, None))
 

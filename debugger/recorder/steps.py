@@ -4,6 +4,7 @@ An update does not end its step: the logging after it, and any other optimizers,
 The next step begins when the program gets back to a line above the update, which means that its loop came round.
 """
 
+import math
 from collections.abc import Callable, Hashable
 
 from eagerdbg.log.entries import Stack
@@ -17,7 +18,8 @@ class Steps:
         self._updaters: set[Hashable] = set()
         self._by_hand = False
         self._on_change = on_change
-        self._loops_back: dict[tuple[Stack, Stack], bool] = {}
+        self._comparisons: dict[tuple[Stack, Stack], tuple[int, int]] = {}
+        self._left_at = math.inf  # The outermost frame that has moved on from its line since the update.
 
     def set(self, step: int, by_hand: bool = False) -> None:
         """Once the program has set a step by hand, nothing else moves the count."""
@@ -33,9 +35,12 @@ class Steps:
     def before_op(self, stack: Stack) -> None:
         if self.updated_at is not None:
             key = self.updated_at, stack
-            if key not in self._loops_back:
-                self._loops_back[key] = _comes_before(stack, self.updated_at)
-            if self._loops_back[key]:
+            if key not in self._comparisons:
+                self._comparisons[key] = _compare(stack, self.updated_at)
+            order, depth = self._comparisons[key]
+            if order > 0:
+                self._left_at = min(self._left_at, depth)
+            elif order < 0 or self._left_at <= depth:  # The line of the update has come round, too.
                 self.set(self.current + 1)
 
     def before_training_pass(self) -> None:
@@ -49,15 +54,18 @@ class Steps:
 
     def after_update(self, stack: Stack, updater: Hashable | None = None) -> None:
         if not self._by_hand:
-            self.updated_at = stack
+            self.updated_at, self._left_at = stack, math.inf
             if updater is not None:
                 self._updaters.add(updater)
 
 
-def _comes_before(stack: Stack, other: Stack) -> bool:
+def _compare(stack: Stack, other: Stack) -> tuple[int, int]:
+    """Whether `stack` is at an earlier line (-1), the same (0) or a later one (1), and in which frame that shows."""
+    depth = -1
     for ours, theirs in zip(reversed([*stack.outwards()]), reversed([*other.outwards()]), strict=False):
         if (ours.file, ours.function) != (theirs.file, theirs.function):
-            return ours.function == theirs.function == "<module>"  # Another notebook cell.
+            return -(ours.function == theirs.function == "<module>"), depth  # Another notebook cell counts as a loop.
+        depth += 1
         if ours.line != theirs.line:
-            return ours.line < theirs.line
-    return False
+            return (1 if ours.line > theirs.line else -1), depth
+    return 0, depth

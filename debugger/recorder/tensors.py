@@ -118,6 +118,8 @@ class Tensors:
             self._gather_evidence(call, forward, operands, values, [*made, *written], results, flags, copies or {})
         elif flags & NONFINITE and effect is Effect.ENTERS:
             values = [*values, *self._origins(made[0], results[0])]
+            if not flags & MASK:
+                self._faults.capture(call, None, [], [Held(results[0], made[0])])
         execution = self.recorder.commit(call, forward, values, results, flags)
         if self._keeps_all:
             self._keep([*made, *written], results)

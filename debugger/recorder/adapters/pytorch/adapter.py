@@ -26,6 +26,7 @@ def attach(recorder: Recorder, undo: ExitStack) -> None:
     training = Training(tensors)
     mode = RecordingMode(tensors, training, ops)
 
+    recorder.forward_history = mode.forward_ops.history
     training.attach(undo)
     watch_settings(recorder)
     follow_trainers(recorder, undo)

@@ -29,6 +29,9 @@ class ForwardOps:
             self._current[number] = execution
         self.next_number = next_number
 
+    def history(self) -> list[Execution]:
+        return list(self._current.values())
+
     def find(self, node: Any) -> Execution | None:
         number = node._sequence_nr()
         if type(node).__name__ == "CopySlices":  # It wraps an in-place op on a view, and is made after the op.

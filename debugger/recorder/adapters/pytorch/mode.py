@@ -147,6 +147,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             )
             key += (stack, updating, *kwargs)
         call, observer = self.calls[op].get(tuple(key)) or self._new_call(op, key, arguments, kwargs, node, forward)
+        if observer is _unrecorded:
+            return None
         copies = self.tensors.copy_ahead(call, operands, values) if op.writes else None
         return call, observer, forward if call.site.forward_stack else None, operands, values, copies
 
@@ -177,6 +179,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         observer = self.training.observer_for(call.operation.name, phase)
         if type(node) is _AccumulateGrad and observer is None:
             observer = self._accumulated
+        if place.in_collective and call.operation.name == "copy":
+            observer = _unrecorded
         self._remember(op, tuple(key), call, observer)
         return call, observer
 
@@ -199,6 +203,10 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
     def _accumulated(self, execution: Execution) -> None:
         if self.training.updates_by_hand:
             self.training.accumulated(_current_node().variable, execution)
+
+
+def _unrecorded(execution: Execution) -> None:
+    """Marks the copy by which gloo delivers a collective's result. It would hide where that came from."""
 
 
 def _phase(op: Op, place: places.Place, stack: Stack) -> str:

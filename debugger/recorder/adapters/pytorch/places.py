@@ -9,6 +9,7 @@ from eagerdbg.log.layout import Owner
 class Place(NamedTuple):
     in_backward: bool
     in_data_loader: bool
+    in_collective: bool
     in_hook: bool  # The backward pass has called back into code that is not a derivative.
     in_custom_backward: bool
 
@@ -33,6 +34,7 @@ def place_of(stack: Stack) -> Place:
     return Place(
         in_backward=depth is not None,
         in_data_loader=any(_is_in(frame, "utils/data/") for frame in frames),
+        in_collective=bool(frames) and _is_in(frames[0], "distributed/distributed_c10d.py"),
         in_hook=not custom and any(frame.owner is not Owner.FRAMEWORK for frame in called_back),
         in_custom_backward=custom,
     )
