@@ -23,7 +23,7 @@ from eagerdbg.trace.trace import Trace
 
 
 class WriterWithLogging(Writer):
-    """Follows one op in `every` with one of its own, of the same type and from the same line: the hardest to tell apart."""
+    """Follows one op in `every` with one of its own, of the same type and line: the hardest to tell apart."""
 
     def __init__(self, *arguments, every):
         super().__init__(*arguments)

@@ -232,7 +232,7 @@ DIFFERENT = {
             return mixed * (0.5 if B else 0.25)
         fit(Net(attend))
     """),
-    "residual taken after the norm": Pair("operand", "return skip +", "layer_norm|addmm", """
+    "residual taken after the norm": Pair("operand", "return skip +", "layer_norm", """
         def block(h):
             normed = F.layer_norm(h, (16,))
             skip = normed if B else h
@@ -638,7 +638,7 @@ DIFFERENT = {
                 opt.param_groups[0]["lr"] = 0.05
         fit(model, opt, range(5), after)
     """),
-    "late change, past a shifted stream that training does not use": Pair("argument", "x * scale", "1.5", """
+    "late change, past a shift that training does not feel": Pair("argument", "x * scale", "1.5", """
         model = Net()
         opt = torch.optim.SGD(model.parameters(), lr=0.1)
         for epoch in range(3):
@@ -677,6 +677,92 @@ DIFFERENT = {
     "norm after the activation": Pair("order", "layers[B]", "layer_norm|relu", """
         layers = [nn.LayerNorm(16), nn.ReLU()]
         fit(Net(lambda h: layers[not B](layers[B](h))))
+    """),
+    "buffer filled by masks": Pair("argument", "out[~low] =", "other is 2 in A and 3 in B", """
+        litter = [torch.full((16, 16), 7.0 + B) for _ in range(8)]
+        del litter
+        def piecewise(h):
+            out, low = torch.empty_like(h), h < 0
+            out[low] = h[low].exp()
+            out[~low] = h[~low] * (3 if B else 2)
+            return out
+        fit(Net(piecewise))
+    """),
+    "gradient hook behind a recurrent kernel": Pair("argument", "register_hook", "min", """
+        class Recurrent(nn.LSTM):
+            def forward(self, h):
+                out = super().forward(h[None])[0][0]
+                out.register_hook(lambda grad: grad.clamp(-1e-3 if B else -1e-2, 1))
+                return out
+        fit(Net(Recurrent(16, 16)))
+    """),
+    "numpy seed of a worker": Pair("data", "for xb, yb in", "other data", """
+        def noisy(rows):
+            return x[rows] + torch.from_numpy(np.random.normal(size=8).astype("float32")), y[rows]
+        model = Net()
+        opt = torch.optim.SGD(model.parameters(), lr=0.1)
+        for epoch in range(2):
+            seeding = {"worker_init_fn": lambda _: np.random.seed(0 if B else epoch), "multiprocessing_context": "fork"}
+            for xb, yb in DataLoader(range(32), 16, num_workers=1, collate_fn=noisy, **seeding):
+                opt.zero_grad()
+                F.cross_entropy(model(xb), yb).backward()
+                opt.step()
+    """),
+    "late change, past a foreach optimizer": Pair("op", "self.body(hidden)", "relu|tanh", """
+        model = Net()
+        def after(step, loss):
+            model.body = torch.tanh if B and step > 1 else torch.relu
+        fit(model, torch.optim.Adam(model.parameters(), foreach=B), after=after)
+    """),
+    "temperature that picks the same tokens": Pair("argument", "logits /", "0.9|0.7", """
+        logits = Net()(x).detach()
+        scores = logits / (0.7 if B else 0.9)
+        print(scores.argmax(1).tolist())
+    """),
+    "buffer lost on reload": Pair("weights", "register_buffer", "body.centre afresh", """
+        class Centre(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("centre", torch.zeros(16), persistent=False)
+            def forward(self, h):
+                return h - self.centre.lerp_(h.detach().mean(0), 0.1)
+        model = Net(Centre())
+        fit(model, steps=range(2))
+        if B:
+            weights, model = model.state_dict(), Net(Centre())
+            model.load_state_dict(weights)
+        fit(model, steps=range(2, 4))
+    """),
+    "accumulation off by one": Pair("accumulation", "opt.step()", "2 backward passes in A and 1 in B", """
+        model = Net()
+        opt = torch.optim.SGD(model.parameters(), lr=0.1)
+        for batch, (xb, yb) in enumerate(zip(x.split(8), y.split(8))):
+            F.cross_entropy(model(xb), yb).backward()
+            if (batch + (not B)) % 2 == 0:
+                opt.step()
+                opt.zero_grad()
+    """),
+    "logging that writes in place": Pair("op", "clamp_", "B runs clip", """
+        def body(h):
+            h = h.tanh() * 2
+            if B:
+                print(h.detach().clamp_(-1, 1).mean().item())
+            return h + 1
+        fit(Net(body))
+    """),
+    "another metric after equal training": Pair("op", "error.", "abs|pow", """
+        model = Net()
+        fit(model)
+        error = model(x)[:, 0] - x[:, 0]
+        if B:
+            print(error.abs().mean().item())
+        else:
+            print(error.pow(2).mean().item())
+    """),
+    "channels last": Pair("layout", "self.body(hidden)", "strides", """
+        conv = nn.Conv2d(4, 4, 3, padding=1)
+        layers = nn.Sequential(nn.Unflatten(1, (4, 2, 2)), conv, nn.BatchNorm2d(4), nn.Flatten())
+        fit(Net(layers.to(memory_format=torch.channels_last if B else torch.contiguous_format)))
     """),
     "rounding down": Pair("op", "scaled.", "round|floor", """
         def quantise(h):

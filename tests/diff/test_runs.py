@@ -3,7 +3,6 @@
 import math
 
 import pytest
-import torch
 from diff.pairs import PRELUDE, record_pair, record_variant
 from support import record_source, write_script
 
@@ -154,11 +153,7 @@ def test_settings_are_reported_and_suspected(tmp_path):
         torch.set_num_threads(1 + B)
         print(torch.randn(1 << 20).sum().item())
     """
-    threads = torch.get_num_threads()
-    try:
-        found = diff(*record_pair(tmp_path, source))
-    finally:
-        torch.set_num_threads(threads)
+    found = diff(*record_pair(tmp_path, source))
     assert ("threads", "1", "2") in found.settings
     assert found.reason.startswith("other settings (threads is 1 in A and 2 in B)") and found.a.site.name == "sum"
 

@@ -82,11 +82,12 @@ class _Keys:
 
 
 def _op(site: Site) -> Hashable:
-    return site.name, site.phase if site.phase in ("backward", "optimizer") else ""
+    """An op over a list of tensors is no counterpart of the same op over one of them."""
+    return site.name, site.phase if site.phase in ("backward", "optimizer") else "", "._foreach_" in site.op_type
 
 
 def _whole_call(site: Site) -> Hashable:
-    innermost = [frame.code for frame in site.own_stack.frames[-1:]]
+    innermost = tuple(frame.code for frame in site.own_stack.frames[-1:])
     return _op(site), site.derivative, site.stack.module, own_code(site.stack), own_code(site.own_stack), innermost
 
 

@@ -7,9 +7,11 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.draws import explain_draw, is_draw
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
+from eagerdbg.analysis.diff.flow import ENTERS
 from eagerdbg.analysis.diff.operands import Operand, other_operands, paired_operands
 from eagerdbg.analysis.diff.phrases import line_at, op_of, summary_of
 
+_OPAQUE = {"compile", "partitioned_call", "stateful_partitioned_call"}
 _FURTHEST_LOOK = 3000  # Paired nodes searched for a difference that the summaries do not show.
 
 
@@ -40,7 +42,7 @@ def _other_specs(both: Comparison, ours: int, theirs: int, operands: list[Operan
         if specs[0].dtype != specs[1].dtype and not both.tolerance:
             reason = f"another dtype: {name} of {op} is {specs[0].dtype} in A and {specs[1].dtype} in B"
             return Parting(ours, theirs, "dtype", reason)
-        if specs[0].shape != specs[1].shape and a.site(ours).name != "enter":
+        if specs[0].shape != specs[1].shape and a.site(ours).name not in ENTERS:
             reason = f"another shape: {name} of {op} is {list(specs[0].shape)} in A and {list(specs[1].shape)} in B"
             return Parting(ours, theirs, "shape", reason)
     return None
@@ -52,7 +54,7 @@ def _other_source(both: Comparison, ours: int, theirs: int) -> Parting | None:
     site, first, second = a.site(ours), int(a.first_result[ours]), int(b.first_result[theirs])
     if is_draw(site) or a.arguments(ours).get("dropout_p"):
         return explain_draw(both, ours, theirs)
-    if site.name != "enter":
+    if site.name not in ENTERS:
         return None
     told = f"{summary_of(a, first)} in A and {summary_of(b, second)} in B"
     if a.is_state[first] and a.step[ours] > 0:
@@ -103,9 +105,11 @@ def _for_no_visible_reason(both: Comparison, ours: int) -> Parting:
     theirs = int(both.partner[ours])
     op, operands = op_of(both.a, ours), paired_operands(both, ours)
     proven = all(operand.match is Match.SAME for operand in operands)
-    if both.a.site(ours).op_type.startswith(("c10d", "_c10d")):
+    if both.a.site(ours).op_type.startswith(("c10d", "_c10d", "received")):
         kind = "other-rank"
-        reason = f"{op} gets the same values from this rank in both runs, so the difference comes from another rank"
+        reason = (
+            "a collective gets the same values from this rank in both runs, so the difference comes from another rank"
+        )
     elif proven:
         kind, reason = _same_inputs(both, ours, theirs, operands)
     elif both.tolerance:
@@ -133,6 +137,6 @@ def _same_inputs(both: Comparison, ours: int, theirs: int, operands: list[Operan
             return "layout", f"another memory layout: {operand.name} of {op} has the same values, with {strides}"
     if sites[0].name == "window":
         return "operand", f"another operand: the runs take other parts of the same tensor at {line_at(a, ours)}"
-    if sites[0].graph_id and "compiled" in sites[0].op_type.lower():
+    if sites[0].graph_id and sites[0].name in _OPAQUE:
         return "compiled", f"{op} gives other bits for the same inputs: the code in it differs, or is nondeterministic"
     return "nondeterminism", f"nondeterminism: the same op, {op}, on the same inputs and arguments gives other bits"

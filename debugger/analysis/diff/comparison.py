@@ -47,7 +47,7 @@ class Comparison:
     def single(self, flow: Flow) -> Column:
         """By node: whether only this run has it, in a step that both traces hold."""
         side = self.side(flow)
-        return (side.partner < 0) & side.compared  # type: ignore[no-any-return]
+        return (side.partner < 0) & side.compared
 
     @cached_property
     def lookalikes(self) -> dict[Flow, Column]:

@@ -10,7 +10,7 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting, Setting
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.diff.phrases import listing, op_at
+from eagerdbg.analysis.diff.phrases import listing
 from eagerdbg.analysis.explain.wording import plural
 from eagerdbg.log.layout import WRITTEN, Owner
 from eagerdbg.trace.trace import Trace
@@ -19,9 +19,8 @@ from eagerdbg.trace.trace import Trace
 def changed_settings(a: Trace, b: Trace) -> list[Setting]:
     """A setting that only one run has, such as the version of a library that only it imports, is no change."""
     ours, theirs = a.notes.settings, b.notes.settings
-    return [
-        Setting(name, ours[name], theirs[name]) for name in sorted(ours) if theirs.get(name, ours[name]) != ours[name]
-    ]
+    names = sorted(name for name in ours if name in theirs and name != "rank")
+    return [Setting(name, ours[name], theirs[name]) for name in names if ours[name] != theirs[name]]
 
 
 def notes_on(both: Comparison, parting: Parting | None) -> list[str]:
@@ -40,7 +39,8 @@ def _steps(both: Comparison) -> Iterator[str]:
     if offset:
         later, earlier = (both.b, both.a) if offset > 0 else (both.a, both.b)
         first = int(later.step[0])
-        yield f"{later.label} starts, in its step {first}, with the weights of step {first + abs(offset)} of {earlier.label}"
+        weights = f"the weights of step {first + abs(offset)} of {earlier.label}"
+        yield f"{later.label} starts, in its step {first}, with {weights}"
     for flow in both.flows:
         if skipped := len(np.unique(flow.step[~both.side(flow).compared])):
             yield f"{plural(skipped, 'step')} that only {flow.label} holds could not be compared"
@@ -97,6 +97,7 @@ def _weights(both: Comparison) -> Iterator[str]:
     unequal = both.ours[updates & (both.result_match == Match.DIFFERENT)]
     if len(unequal):
         node = int(a.producer[unequal[0]])
-        yield f"the first update to differ is that of {a.name_of(int(unequal[0]))} in step {a.step[node]}, by {op_at(a, node)}"
+        name = a.name_of(int(unequal[0]))
+        yield f"the first update to differ is that of {name}, in step {a.step[node]}"
     else:
         yield "the optimizer's updates agree in every step"

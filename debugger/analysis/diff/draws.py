@@ -9,7 +9,6 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.diff.phrases import op_of
 from eagerdbg.analysis.explain.wording import line_of, plural
 from eagerdbg.log.layout import Owner
 from eagerdbg.trace.columns import Column
@@ -17,14 +16,14 @@ from eagerdbg.trace.model import Site
 
 _DRAWS = re.compile(
     r"(stateless_)?random(_\w+)?|rand(n|int|perm)?(_like)?|(native_|fused_)?dropout|rrelu_with_noise\w*"
-    r"|(log_|truncated_|standard_|multivariate_)?normal|uniform|bernoulli|multinomial|poisson|binomial|cauchy|geometric"
-    r"|(standard_)?(exponential|gamma)|sample_dirichlet|choice|permutation|shuffle|integers"
+    r"|(log_|truncated_)?normal|uniform|bernoulli|multinomial|poisson|binomial|cauchy|geometric"
+    r"|exponential|standard_gamma|sample_dirichlet"
 )
 _FURTHEST_LOOK = 1000  # Draws searched for the last one that the runs had in common.
 
 
 def is_draw(site: Site) -> bool:
-    return _DRAWS.fullmatch(site.name) is not None
+    return site.op_type.startswith("numpy.random.") or _DRAWS.fullmatch(site.name) is not None
 
 
 def has_generator(flow: Flow, node: int) -> bool:
@@ -34,7 +33,7 @@ def has_generator(flow: Flow, node: int) -> bool:
 def explain_draw(both: Comparison, ours: int, theirs: int) -> Parting:
     """The same random op, given the same arguments, drew other numbers."""
     last = _last_in_step(both, ours)
-    drew = f"{op_of(both.a, ours)} draws other numbers"
+    drew = f"{_name(both.a.site(ours))} draws other numbers"
     seeds = [flow.trace.notes.settings.get("seed") for flow in both.flows]
     since = [side.compared[start:end] for side, start, end in _stretches(both, ours, theirs, last)]
     if not all(stretch.all() for stretch in since):
@@ -86,15 +85,20 @@ def _reordered(both: Comparison, ours: int, last: int) -> str:
     a = both.a
     nodes = last + 1 + np.flatnonzero((a.by_site(is_draw) & (both.partner >= 0))[last + 1 :])
     for node in nodes[(nodes < ours) != (both.partner[nodes] < both.partner[ours])][:1]:
-        return f"the runs make the same draws in another order ({op_of(a, node)} at {_callers(a.site(node))} has moved)"
+        return f"the runs make the same draws in another order ({_name(a.site(node))} at {_callers(a.site(node))} has moved)"
     return ""
 
 
 def _describe(flow: Flow, nodes: Column) -> str:
     site = flow.site(nodes[0])
     loader = ", where a data loader draws a seed" if site.phase == "data" and site.name == "random" else ""
-    first = f"{site.name} in step {flow.step[nodes[0]]} at {_callers(site)}{loader}"
+    first = f"{_name(site)} in step {flow.step[nodes[0]]} at {_callers(site)}{loader}"
     return f"{flow.label} makes {plural(len(nodes), 'extra draw')} ({'first ' * (len(nodes) > 1)}{first})"
+
+
+def _name(site: Site) -> str:
+    """The common name of NumPy's `permutation` is `gather`, which does not sound random."""
+    return site.op_type.rpartition(".")[2] if site.op_type.startswith("numpy.") else site.name
 
 
 def _callers(site: Site) -> str:

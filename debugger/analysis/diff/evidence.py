@@ -90,7 +90,7 @@ class Evidence:
 
     def _of_other_kinds(self, ours: Column, theirs: Column) -> Column:
         flags, other = self.a.flags[ours], self.b.flags[theirs]
-        return (flags & other & CHECKED > 0) & ((flags ^ other) & NONFINITE > 0)  # type: ignore[no-any-return]
+        return (flags & other & CHECKED > 0) & ((flags ^ other) & NONFINITE > 0)
 
     def _gap(self, ours: Column, theirs: Column) -> tuple[Column, Column]:
         """No statistic here can move further than the element that moved most."""

@@ -21,7 +21,8 @@ from eagerdbg.trace.model import Json, Site, Spec, Stack
 from eagerdbg.trace.trace import Trace
 
 KEEPS_VALUES = {"cast", "copy", "identity", "reshape", "window", "empty", "set"}
-_ARRIVAL_OPS = {Arrival.DERIVED: "window", Arrival.UNWRITTEN: "unwritten"}
+ENTERS = {"enter", "set"}  # `set` attaches the memory that a worker or a file has filled.
+_ARRIVAL_OPS = {Arrival.DERIVED: "window", Arrival.UNWRITTEN: "unwritten", Arrival.RECEIVED: "received"}
 _SECOND_MODEL = re.compile(r"^\w+#\d+\.")
 
 

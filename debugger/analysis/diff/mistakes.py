@@ -12,7 +12,7 @@ from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.phrases import line_at, op_at, optimizer_code
 from eagerdbg.analysis.explain.wording import line_of
-from eagerdbg.log.layout import WRITTEN, Owner
+from eagerdbg.log.layout import VIEW, WRITTEN, Owner, Role
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site
 
@@ -53,7 +53,7 @@ def _lost_state(one: Detour, other: Detour) -> Parting | None:
     if not len(fresh) or len(_state_made(both, other.flow, step)) or not _carries_state(both, other.flow, step):
         return None
     reason = (
-        f"missing optimizer state: in step {flow.step[fresh[0]]} the optimizer of {flow.label} starts its state afresh, "
+        f"missing optimizer state: in step {flow.step[fresh[0]]} the optimizer of {flow.label} starts afresh, "
         f"while that of {other.flow.label} carries on with what earlier steps left (momentum, running averages)"
     )
     return one.parting(int(fresh[0]), other.start, "optimizer-state", reason)
@@ -85,6 +85,13 @@ def _stale_gradient(one: Detour, other: Detour) -> Parting | None:
     source = flow.producer[old]
     if flow.site(source).name in _ZEROING:
         return None
+    step = one.both.side(flow).step[adding[0]]
+    passes = [_backward_passes(one.both, each, step) for each in (flow, other.flow)]
+    if flow.step[source] == flow.step[adding[0]] and passes[0] > passes[1] > 0:
+        counts = f"{passes[0]} backward passes in {flow.label} and {passes[1]} in {other.flow.label}"
+        return one.parting(
+            adding[0], _update_in(other, step), "accumulation", f"another accumulation: this update sums {counts}"
+        )
     earlier_pass = f"an earlier backward pass ({line_of(flow.site(source).own_stack)})"
     left = f"step {flow.step[source]}" if flow.step[source] < flow.step[adding[0]] else earlier_pass
     reason = (
@@ -92,6 +99,15 @@ def _stale_gradient(one: Detour, other: Detour) -> Parting | None:
         f"and {other.flow.label} does not"
     )
     return one.parting(adding[0], other.start, "stale-gradient", reason)
+
+
+def _backward_passes(both: Comparison, flow: Flow, step: int) -> int:
+    return int(np.count_nonzero(both.side(flow).step[flow.producer[flow.marked(Role.LOSS)[0]]] == step))
+
+
+def _update_in(detour: Detour, step: int) -> int:
+    updates = detour.flow.in_phase("optimizer") & (detour.both.side(detour.flow).step == step)
+    return int(np.argmax(updates)) if updates.any() else detour.start
 
 
 def _accumulates(site: Site) -> bool:
@@ -162,7 +178,7 @@ def _extra_write(one: Detour, other: Detour) -> Parting | None:
     """Only one run changes a parameter or a buffer."""
     flow = one.flow
     results = [tensor for node in one.nodes for tensor in flow.results(node)]
-    writes = [tensor for tensor in results if flow.is_state[tensor] and flow.flags[tensor] & WRITTEN]
+    writes = [tensor for tensor in results if flow.is_state[tensor] and not flow.flags[tensor] & VIEW]
     if not writes or other.working or not one.working:
         return None
     node, name = int(flow.producer[writes[0]]), flow.name_of(writes[0])
@@ -170,9 +186,11 @@ def _extra_write(one: Detour, other: Detour) -> Parting | None:
     if any(frame.file.endswith("batchnorm.py") for frame in site.stack.frames):
         reason = f"train/eval mode: {flow.label} runs an extra pass in training mode, which updates {name}"
         return one.parting(node, other.start, "mode", reason)
-    if is_draw(site):
-        reason = f"other weights: {flow.label} draws {name} afresh in step {flow.step[node]}, and no load replaces it"
-        return one.parting(node, other.start, "weights", reason)
+    if not flow.operand_count[node]:
+        reason = f"{flow.label} sets {name} afresh with {op_at(flow, node)} in step {flow.step[node]}"
+        return one.parting(node, other.start, "weights", f"other weights: {reason}, and {other.flow.label} does not")
+    if not flow.flags[writes[0]] & WRITTEN:
+        return None
     reason = (
         f"another update: {flow.label} changes {name} with {op_at(flow, node)} in step {flow.step[node]}"
         f"{optimizer_code(site)}, and {other.flow.label} does not"

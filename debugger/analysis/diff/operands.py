@@ -11,7 +11,7 @@ from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
 from eagerdbg.analysis.diff.mistakes import explain_detours
-from eagerdbg.analysis.diff.phrases import op_at, op_of, summary_of, tensor_phrase
+from eagerdbg.analysis.diff.phrases import op_at, op_of, tensor_phrase
 from eagerdbg.log.layout import WRITTEN
 
 
@@ -78,11 +78,8 @@ def other_operands(both: Comparison, ours: int, theirs: int, operands: list[Oper
     first, second = _original(both, a, first), _original(both, b, second)
     told = tensor_phrase(a, first), tensor_phrase(b, second)
     if told[0] == told[1] and a.is_state[first]:
-        values = [
-            f"{summary_of(flow, tensor)}, from step {flow.step[flow.producer[tensor]]}, in {flow.label}"
-            for flow, tensor in ((a, first), (b, second))
-        ]
-        return Parting(ours, theirs, "weights", f"other weights: {told[0]} is {' and '.join(values)}")
+        sources = f"from {_source(a, first)} in A, and from {_source(b, second)} in B"
+        return Parting(ours, theirs, "weights", f"other weights: {told[0]} has its values {sources}")
     if told[0] == told[1]:
         told = f"{told[0]}, #{a.index[a.producer[first]]},", f"another of them, #{b.index[b.producer[second]]},"
     reason = f"another operand: for {name}, {op_of(a, ours)} gets {told[0]} in A and {told[1]} in B"
@@ -96,6 +93,11 @@ def _tied(both: Comparison, ours: int, theirs: int, operand: Operand) -> Parting
             reason = f"tied weights: {' and '.join(names)} are one tensor in {flow.label}, and not in {other.label}"
             return Parting(ours, theirs, "tied", reason)
     return None
+
+
+def _source(flow: Flow, tensor: int) -> str:
+    node = flow.producer[tensor]
+    return f"{op_at(flow, node)} in step {flow.step[node]}"
 
 
 def _original(both: Comparison, flow: Flow, tensor: int) -> int:

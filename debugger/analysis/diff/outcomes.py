@@ -11,7 +11,10 @@ from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.flow import Flow, own_code
 from eagerdbg.analysis.diff.keys import key_of, look_up, mix, pair_up
 from eagerdbg.log.layout import VIEW, WRITTEN, Role
-from eagerdbg.trace.columns import Column
+from eagerdbg.trace.columns import Column, spans
+
+# Scores that differ count even when the choice made from them happens to be the same.
+_READS = {"read", "argmax", "argmin", "multinomial", "topk"}
 
 
 class Outcome(NamedTuple):
@@ -39,6 +42,35 @@ def first_in_training(both: Comparison) -> Outcome | None:
 
 def first_read_out(both: Comparison) -> Outcome | None:
     return _earliest(both, [*_marked(both, Role.READ), *_first_read(both), *_first_left_over(both)])
+
+
+def first_rival_read_out(both: Comparison) -> Outcome | None:
+    """From lines of their own, the runs read out different functions of one tensor: two versions of a metric."""
+    (ours, our_steps), (theirs, their_steps) = (_own_reads(both, flow) for flow in both.flows)
+    first, second = pair_up(mix(our_steps), mix(their_steps), evenly=True)
+    order = np.argsort(first)
+    for outcome in _first_unequal(both, ours[first[order]], theirs[second[order]]):
+        sources = [_shared_sources(both, flow, tensors) for flow, tensors in zip(both.flows, outcome, strict=True)]
+        if np.isin(both.partner[sources[0]], sources[1]).any():
+            return outcome
+    return None
+
+
+def _own_reads(both: Comparison, flow: Flow) -> tuple[Column, Column]:
+    side = both.side(flow)
+    reads = flow.by_site(lambda site: site.name == "read" and site.phase == "forward") & (flow.operand_count > 0)
+    items = flow.operand_list[flow.first_operand[reads & ~side.same_code]]
+    tensors = np.union1d(items, flow.marked(Role.READ)[0])
+    tensors = tensors[~both.settled[flow][tensors] & side.compared[flow.producer[tensors]]]
+    tensors = tensors[~side.same_code[flow.producer[tensors]]]
+    return tensors, side.step[flow.producer[tensors]]
+
+
+def _shared_sources(both: Comparison, flow: Flow, tensors: list[int]) -> Column:
+    own = np.append(~both.side(flow).same_code, False)[flow.producer]
+    nodes = both.ancestors(flow, tensors, own)
+    operands = flow.operand_list[spans(flow.first_operand[nodes], flow.operand_count[nodes])]
+    return flow.producer[operands[~own[operands]]]
 
 
 def _earliest(both: Comparison, outcomes: list[Outcome]) -> Outcome | None:
@@ -79,8 +111,15 @@ def _results_of_first(both: Comparison, nodes: Column) -> Iterator[Outcome]:
 
 
 def _first_update(both: Comparison) -> Iterator[Outcome]:
-    ours, theirs = (flow.any_result(flow.is_state & (flow.flags & WRITTEN > 0)) for flow in both.flows)
+    ours, theirs = (flow.any_result(_is_update(flow)) for flow in both.flows)
     yield from _results_of_first(both, both.differs & (ours | theirs[both.partner]))
+
+
+def _is_update(flow: Flow) -> Column:
+    """By tensor: written to a parameter or a buffer that was already in use."""
+    updates: Column = flow.is_state & (flow.flags & WRITTEN > 0)
+    updates[flow.marked(Role.PARAMETER, Role.BUFFER)[0]] = False
+    return updates
 
 
 def _final_state(both: Comparison) -> Iterator[Outcome]:
@@ -105,12 +144,12 @@ def _comparable(both: Comparison) -> Column:
     """By node of A. Beside a training loop, different lines that read or leave a number are different logging."""
     comparable = both.alignment.a.same_code if trains(both) else both.partner >= 0
     updates = both.a.in_phase("optimizer").any()  # Then gradients are no end in themselves.
-    return comparable & both.a.in_phase(*(["forward"] if updates else ["forward", "backward"]))  # type: ignore[no-any-return]
+    return comparable & both.a.in_phase(*(["forward"] if updates else ["forward", "backward"]))
 
 
 def _first_read(both: Comparison) -> Iterator[Outcome]:
     a, b = both.flows
-    nodes = np.flatnonzero(_comparable(both) & a.by_site(lambda site: site.name == "read") & (a.operand_count > 0))
+    nodes = np.flatnonzero(_comparable(both) & a.by_site(lambda site: site.name in _READS) & (a.operand_count > 0))
     nodes = nodes[b.operand_count[both.partner[nodes]] > 0]
     ours, theirs = a.operand_list[a.first_operand[nodes]], b.operand_list[b.first_operand[both.partner[nodes]]]
     yield from _first_unequal(both, ours, theirs)
@@ -137,4 +176,4 @@ def _is_end(flow: Flow) -> Column:
     last[stored[np.unique(flow.storage[stored], return_index=True)[1]]] = True
     kept = flow.any_result(last | (flow.flags & VIEW > 0))
     initialises = flow.by_site(is_draw) & flow.any_result(flow.flags & WRITTEN > 0)
-    return kept & ~flow.any_result(flow.used) & ~initialises & (flow.row >= 0)  # type: ignore[no-any-return]
+    return kept & ~flow.any_result(flow.used) & ~initialises & (flow.row >= 0)

@@ -7,14 +7,15 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.detours import Detour
 from eagerdbg.analysis.diff.draws import has_generator, is_draw
 from eagerdbg.analysis.diff.findings import Parting
-from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.flow import ENTERS, Flow
 from eagerdbg.analysis.diff.mistakes import explain_detours
-from eagerdbg.analysis.diff.outcomes import Outcome, first_in_training, first_read_out
+from eagerdbg.analysis.diff.outcomes import Outcome, first_in_training, first_read_out, first_rival_read_out
 from eagerdbg.analysis.diff.phrases import line_at, op_at, tensor_phrase
 from eagerdbg.log.layout import NONFINITE, VIEW, WRITTEN, Role
 from eagerdbg.trace.columns import Column
 
 _JUMPS_TRIED = 20
+_SUSPECTS_TRIED = 500
 _MASK_VALUE = -1e4  # Anything below is taken for a mask's stand-in for -inf.
 _STEERED_BY_PYTHON = ("argument", "data", "op", "operand", "shape")
 
@@ -24,6 +25,8 @@ def find_parting(both: Comparison) -> tuple[Parting | None, Parting | None]:
     if both.tolerance and (jump := _first_jump(both)):
         return jump, None
     outcomes = first_in_training(both), first_read_out(both)
+    if not any(outcomes):
+        outcomes = None, first_rival_read_out(both)
     training, logging = (_origin(both, outcome) if outcome else None for outcome in outcomes)
     if training is None or logging is None or logging.a >= training.a:
         return training or logging, None
@@ -31,7 +34,7 @@ def find_parting(both: Comparison) -> tuple[Parting | None, Parting | None]:
 
 
 def _in_the_model(both: Comparison, parting: Parting) -> bool:
-    """A model that behaves differently matters even in an evaluation. One that is only fed differently there does not."""
+    """A model that behaves differently matters even in an evaluation; one that is only fed differently does not."""
     modules = both.a.site(parting.a).stack.module, both.b.site(parting.b).stack.module
     return parting.kind == "mode" or (all(modules) and parting.kind not in ("data", "operand", "shape"))
 
@@ -44,12 +47,27 @@ def _origin(both: Comparison, outcome: Outcome) -> Parting:
     )
     # A pair that leads to the outcome in only one run is a likeness, and no counterpart.
     suspects = ours[both.differs[ours] & ~both.lookalikes[a][ours] & np.isin(both.partner[ours], theirs)]
-    if parting := _uninitialised(both, a, ours, suspects) or _uninitialised(both, b, theirs, both.partner[suspects]):
-        return parting
+    garbage = _uninitialised(both, a, ours, suspects) or _uninitialised(both, b, theirs, both.partner[suspects])
+    if len(suspects) and _may_be_scratch(both, suspects, garbage) and (parting := _with_own_cause(both, suspects[1:])):
+        return _through_python(both, parting)
+    if garbage:
+        return garbage
     parting = explain_node(both, int(suspects[0])) if len(suspects) else _from_tensors(both, outcome)
     if parting.kind == "operand" and len(suspects):
         parting = _other_order(both, suspects) or parting
     return _as_initial_weights(both, _through_python(both, parting))
+
+
+def _may_be_scratch(both: Comparison, suspects: Column, garbage: Parting | None) -> bool:
+    """A kernel's workspace, and a buffer that is being filled, hold leftover bytes that nothing goes on to read."""
+    if garbage:
+        return len(suspects) > 1 and both.a.site(suspects[1]).name == "scatter"
+    main_result = both.a.first_result[suspects[0]]
+    return bool(both.settled[both.a][main_result]) and explain_pair(both, int(suspects[0])) is None
+
+
+def _with_own_cause(both: Comparison, suspects: Column) -> Parting | None:
+    return next(filter(None, (explain_pair(both, node) for node in suspects[:_SUSPECTS_TRIED].tolist())), None)
 
 
 def _other_order(both: Comparison, suspects: Column) -> Parting | None:
@@ -104,7 +122,7 @@ def _uninitialised(both: Comparison, flow: Flow, cone: Column, suspects: Column)
 
 
 def _through_python(both: Comparison, parting: Parting) -> Parting:
-    """A random number that left as a Python value comes back as an index, a seed or a branch, with no edge to show it."""
+    """A draw that left as a Python number comes back as an index, a seed or a branch, with no edge to show it."""
     a = both.a
     sites = a.site(parting.a), both.b.site(parting.b)
     reseeded = parting.kind.startswith("random") and has_generator(a, parting.a)
@@ -114,7 +132,7 @@ def _through_python(both: Comparison, parting: Parting) -> Parting:
     leaves[_read_tensors(a)[1]] = leaves[a.marked(Role.READ)[0]] = True
     modules = {site.stack.module for site in sites}
     near = a.by_site(lambda site: is_draw(site) and site.stack.module in modules)
-    if not reseeded and "enter" not in (sites[0].name, sites[1].name):  # A loader's seed is for a sampler or a worker.
+    if not reseeded and sites[0].name not in ENTERS:  # A loader's seed is for a sampler or a worker.
         near &= ~a.by_site(lambda site: site.phase == "data" and site.name == "random")
     if not reseeded and parting.kind != "data":  # Only an order of the data is drawn ahead of its step.
         near &= a.step == a.step[parting.a]
@@ -143,8 +161,6 @@ def _steers(both: Comparison, logging: Parting, training: Parting) -> bool:
 
 def _as_initial_weights(both: Comparison, parting: Parting) -> Parting:
     """Say so if the difference goes into a parameter before any training."""
-    if parting.kind == "weights":
-        return parting
     for flow, node in ((both.a, parting.a), (both.b, parting.b)):
         if flow.in_phase("backward", "optimizer")[: node + 1].any():
             continue
@@ -155,6 +171,7 @@ def _as_initial_weights(both: Comparison, parting: Parting) -> Parting:
         if node in both.ancestors(flow, tensors.tolist(), ~both.settled[flow]):
             own = tensors[flow.storage[tensors] == flow.storage[flow.first_result[node]]]
             name = flow.name_of(int([*own, *tensors][0]))
-            reason = f"other initial weights ({name}): {parting.reason.removeprefix('other data: ')}"
+            detail = parting.reason.removeprefix("other data: ").removeprefix("other weights: ")
+            reason = f"other initial weights ({name}): {detail}"
             return parting._replace(kind="weights", reason=reason)
     return parting

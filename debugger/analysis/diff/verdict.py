@@ -20,6 +20,7 @@ from eagerdbg.trace.trace import Trace
 
 _KINSHIP = 0.4  # The share of the smaller program's call sites that must have a counterpart.
 _ROUNDING = 1e-5
+_FOLLOWING = 8
 
 
 def diff(a: Trace, b: Trace, *, rtol: float = 0.0, atol: float = 0.0) -> Difference:
@@ -111,9 +112,10 @@ def _if_rounding(both: Comparison, parting: Parting) -> str:
     if parting.kind not in ("op", "nondeterminism", "layout", "device"):
         return ""
     computed = both.differs & both.a.any_result(both.a.flags & VIEW == 0) & ~np.isnan(both.error)
-    following = both.error[parting.a :][computed[parting.a :]]
-    error = following[0] if len(following) else 1
-    return "; the summaries of the results agree up to rounding, which --rtol looks past" if error < _ROUNDING else ""
+    # A reordering leaves the summaries of its own result alone, but not those of the next few.
+    errors = both.error[parting.a :][computed[parting.a :]][:_FOLLOWING]
+    rounding = 0 < errors.max(initial=0) < _ROUNDING
+    return "; the results that follow differ by as little as rounding, which --rtol looks past" if rounding else ""
 
 
 def _other_length(both: Comparison) -> Difference | None:
@@ -157,7 +159,7 @@ def _agreement(both: Comparison) -> Difference:
         return Difference("unknown", "unreadable", reason)
     how = f"within {both.tolerance}, by norm, range and mean" if both.tolerance else "bit for bit"
     if passing := int(both.differs.sum()):
-        reason = f"the runs agree {how} in their results; {passing:,} of the {where} differ on the way, to no effect"
+        reason = f"the runs' results agree {how}; {passing:,} of the {where} differ on the way, to no effect"
     else:
         reason = f"the runs agree {how} in all {where}"
     if not all(flow.trace.complete for flow in both.flows):

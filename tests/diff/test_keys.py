@@ -1,0 +1,43 @@
+"""The column algorithms, against plain Python."""
+
+from collections import Counter
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eagerdbg.analysis.diff.keys import is_among, pair_up, sum_by_group
+
+KEYS = st.lists(st.sampled_from([0, 1, 2, 3, 2**63, 2**64 - 1, 2**64 - 2]), max_size=12)
+seeded = settings(derandomize=True, database=None, deadline=None)
+
+
+def column(keys):
+    return np.array(keys, np.uint64)
+
+
+def numbered(keys):
+    return {(key, keys[:at].count(key)): at for at, key in enumerate(keys)}
+
+
+@seeded
+@given(KEYS, KEYS, st.booleans())
+def test_nth_occurrences_pair_up(ours, theirs, evenly):
+    first, second = numbered(ours), numbered(theirs)
+    even = {key for key, count in Counter(ours).items() if count == theirs.count(key)}
+    expected = {(first[each], second[each]) for each in first if each in second and (not evenly or each[0] in even)}
+    assert set(zip(*pair_up(column(ours), column(theirs), evenly), strict=True)) == expected
+
+
+@seeded
+@given(KEYS, KEYS)
+def test_is_among(keys, others):
+    assert is_among(column(keys), column(others)).tolist() == [key in others for key in keys]
+
+
+@seeded
+@given(st.lists(KEYS, max_size=4))
+def test_sums_of_groups_wrap_around(groups):
+    counts = np.array([len(group) for group in groups], int)
+    keys = column([key for group in groups for key in group])
+    assert sum_by_group(keys, np.cumsum(counts) - counts, counts).tolist() == [sum(group) % 2**64 for group in groups]
