@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from eagerdbg.cli.reading import add_trace_arguments, open_trace, print_result, user_path
+from eagerdbg.cli.reading import add_trace_arguments, open_traces, print_result, user_path
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.text import printable
 
@@ -19,10 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from eagerdbg.analysis.replay import replay
+    from eagerdbg.analysis.replay import replay_run
     from eagerdbg.render.replay import render_replay
 
-    result = replay(open_trace(arguments), arguments.op, arguments.since)
+    result = replay_run(open_traces(arguments.trace, arguments.rank), arguments.op, arguments.since)
     if arguments.script and result.script:
         _write(arguments.script, result.script)
     print_result(arguments, result.as_json(), lambda: render_replay(result))

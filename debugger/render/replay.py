@@ -7,8 +7,9 @@ from rich.table import Table
 from rich.text import Text
 
 from eagerdbg.analysis.explain.wording import line_of, number, plural
+from eagerdbg.analysis.lint.matches import is_written_by_hand
 from eagerdbg.analysis.replay import OpError, Replay, Trial
-from eagerdbg.analysis.replay.findings import Finiteness
+from eagerdbg.analysis.replay.findings import Finiteness, is_upstream_gradient
 from eagerdbg.render.console import labelled, plain
 from eagerdbg.render.explanation import render_site
 from eagerdbg.render.lint import KINDS
@@ -29,6 +30,8 @@ def _rows(result: Replay) -> Iterator[tuple[str, RenderableType]]:
         yield "line", render_site(result.execution.site)
     if result.ops:
         yield "ops", _table(result)
+    if result.first_beyond_tolerance and result.verdict in ("precision", "finite"):
+        yield "lost", plain(_loss(result.first_beyond_tolerance))
     if result.rewrite is not None:
         yield from _trial(result.rewrite)
     for position, note in enumerate(result.notes):
@@ -38,26 +41,38 @@ def _rows(result: Replay) -> Iterator[tuple[str, RenderableType]]:
 
 
 def _table(result: Replay) -> RenderableType:
-    first, element = result.first_beyond_tolerance, f" at {list(result.position)}" if result.position else ""
+    first = result.first_beyond_tolerance
     table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
-    for title in ("index", "op", "line", f"recorded{element}", "in float64", "error", ""):
-        table.add_column(plain(title), overflow="fold")
-    shown = [op for op in result.ops[:-_LAST_OPS] if op is first] + result.ops[-_LAST_OPS:]
+    for title in ("op", "line", "recorded", "in float64", "error"):
+        table.add_column(plain(title), overflow="fold", no_wrap=title not in ("op", "line"))
+    telling = [op for op in result.ops if not is_upstream_gradient(op.execution, result.ops[-1].execution)][-_LAST_OPS:]
+    shown = [op for op in result.ops if op is first or op in telling]
     for op in shown:
-        site, values = (
-            op.execution.site,
-            ("" if each is None else number(each) for each in (op.recorded, op.in_float64)),
-        )
-        name = site.name + " (backward)" * bool(site.derivative) + " (by its framework)" * op.by_framework
-        cells = [op.execution.index, name, line_of(site.stack), *values, f"{op.error:.1e}", _remark(op, op is first)]
+        site = op.execution.site
+        values = ("" if each is None else number(each) for each in (op.recorded, op.in_float64))
+        cells = [
+            f"#{op.execution.index} {site.name}",
+            line_of(site.own_stack if is_written_by_hand(site) else site.stack),
+            *values,
+            f"{op.error:.1e}",
+        ]
         table.add_row(*map(plain, cells), style="yellow" if op is first else "")
-    more = [plain(f"{len(shown)} of {len(result.ops)} replayed ops; --json lists all", "dim")]
-    return Group(table, *more * (len(shown) < len(result.ops)))
+    return Group(table, plain("; ".join(_legend(result, shown)), "dim"))
 
 
-def _remark(op: OpError, is_first: bool) -> str:
-    remarks = [f"{plural(op.lost, 'element')} lost"] * bool(op.lost) + ["<- first beyond tolerance"] * is_first
-    return " ".join(remarks)
+def _legend(result: Replay, shown: list[OpError]) -> Iterator[str]:
+    yield f"{len(shown)} of {plural(len(result.ops), 'replayed op')}"
+    if result.position:
+        yield f"the values lead to element {list(result.position)}"
+    if foreign := dict.fromkeys(op.execution.site.name for op in result.ops if op.by_framework):
+        yield f"{', '.join(foreign)} ran in the framework"
+
+
+def _loss(op: OpError) -> str:
+    what = f"its error is {op.error:.1e}"
+    if op.lost:
+        what = f"{plural(op.lost, 'element')} of its result became 0, infinite or NaN"
+    return f"in {op.execution.site.name} (#{op.execution.index}), the first op beyond tolerance: {what} in {op.dtype}"
 
 
 def _trial(trial: Trial) -> Iterator[tuple[str, RenderableType]]:

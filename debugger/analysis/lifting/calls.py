@@ -6,6 +6,7 @@ from typing import Any
 
 from eagerdbg.analysis.lifting.graph import Expr, Graph, Unsupported
 from eagerdbg.trace.model import Execution, Spec
+from eagerdbg.vocabulary import PYTHON_LIBRARIES
 
 _REQUIRED: Any = object()
 
@@ -13,7 +14,9 @@ _REQUIRED: Any = object()
 def framework_of(op_type: str) -> str:
     """`torch`, `numpy`, `engine` or `tensorflow`, whose op types have no namespace."""
     namespace, dot, _ = op_type.partition(".")
-    return {"numpy": "numpy", "scipy": "numpy", "engine": "engine"}.get(namespace, "torch" if dot else "tensorflow")
+    if namespace in PYTHON_LIBRARIES:
+        return "numpy"
+    return "engine" if namespace == "engine" else "torch" if dot and namespace != "tensorflow" else "tensorflow"
 
 
 @dataclass(frozen=True)

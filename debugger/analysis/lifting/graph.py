@@ -15,7 +15,8 @@ from eagerdbg.errors import EagerdbgError
 # The nodes that are not engine ops.
 INPUT, SCALAR, FOREIGN = "input", "scalar", "foreign"
 
-FLOATS = ("float16", "bfloat16", "float32", "float64")
+EPSILON = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}  # Of one rounding.
+FLOATS = tuple(EPSILON)
 _HELD_AS = {"bfloat16": FLOAT32, **{np.dtype(code).name: np.dtype(code) for code in "?bhilqBHILQefd"}}
 _SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float32"}
 

@@ -77,7 +77,9 @@ class Lifting:
             ]
             given = {name: _in_lane(each, slot) for name, each in arguments.items()} if in_lanes else arguments
             call = Call(self.graph, execution, 0 if in_lanes else slot, given, lane, tensor.spec)
-            result = self._outside(tensor) if call.name == "enter" else self._result(call, tensor)
+            # A parameter that starts as ones is no constant.
+            is_given = call.name == "enter" or (not lane and bool(self.trace.name_of(tensor)))
+            result = self._outside(tensor) if is_given else self._result(call, tensor)
             self._note(tensor, result)
             if result.node.op not in (INPUT, SCALAR) and all(result.at != each.at for each in lane):
                 self.calls[result.at].append(call)

@@ -11,9 +11,8 @@ _ATOM, _POWER, _SIGN, _PRODUCT, _SUM, _COMPARISON = range(6)
 _OPERATORS = {
     **{"add": ("+", _SUM), "sub": ("-", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT)},
     **{"matmul": ("@", _PRODUCT), "pow": ("**", _POWER), "logical_and": ("&", _SUM), "logical_or": ("|", _SUM)},
-    **{
-        op: (sign, _COMPARISON) for op, sign in zip(["gt", "ge", "lt", "le", "eq", "ne"], [">", ">=", "<", "<=", "==", "!="], strict=True)
-    },
+    **{"gt": (">", _COMPARISON), "ge": (">=", _COMPARISON), "lt": ("<", _COMPARISON), "le": ("<=", _COMPARISON)},
+    **{"eq": ("==", _COMPARISON), "ne": ("!=", _COMPARISON)},
 }
 _EVERYWHERE = "abs cos exp floor maximum minimum sign sin sqrt tanh where"
 _REDUCTIONS = "max mean min prod sum"
@@ -44,12 +43,15 @@ DIALECTS = {
             **{op: f"torch.{op}({{0}}{{axes}})" for op in ("mean", "prod", "sum")},
             **{op: f"torch.{op}({{0}}, dim={{axis}})" for op in ("softmax", "log_softmax")},
             **{op: f"torch.nn.functional.{op}({{0}})" for op in ("softplus", "silu")},
+            "softmax_over_axes": "torch.exp({atom} - torch.logsumexp({0}, dim={axis}, keepdim=True))",
+            "log_softmax_over_axes": "({atom} - torch.logsumexp({0}, dim={axis}, keepdim=True))",
             "max": "torch.amax({0}{axes})",
             "min": "torch.amin({0}{axes})",
             "logsumexp": "torch.logsumexp({0}, dim={axis}{keepdims})",
             "var": "torch.var({0}{axes}, correction={ddof})",
             "norm": "torch.linalg.vector_norm({0}{axes})",
             "clip": "torch.clamp({all})",
+            "gather": "torch.gather({0}, {axis}, {1})",
             "maximum_with_number": "torch.clamp({0}, min={1})",
             "minimum_with_number": "torch.clamp({0}, max={1})",
             "transpose": "torch.permute({0}, {order})",
@@ -93,6 +95,8 @@ DIALECTS = {
             **{op: f"tf.nn.{op}({{0}}, axis={{axis}})" for op in ("softmax", "log_softmax")},
             **{op: f"tf.nn.{op}({{0}})" for op in ("relu", "silu")},
             **{op: f"tf.experimental.numpy.{op}({{all}})" for op in ("hypot", "logaddexp")},
+            "softmax_over_axes": "tf.exp({atom} - tf.reduce_logsumexp({0}, axis={axis}, keepdims=True))",
+            "log_softmax_over_axes": "({atom} - tf.reduce_logsumexp({0}, axis={axis}, keepdims=True))",
             "var": "tf.math.reduce_variance({0}{axes})",
             "norm": "tf.norm({0}{axes})",
             "clip": "tf.clip_by_value({all})",
@@ -172,6 +176,8 @@ class _Speller(NamedTuple):
         numbers = [each.node.op == SCALAR for each in operands]
         if any(numbers) and f"{op}_with_number" in dialect.templates:
             op, operands = f"{op}_with_number", operands[::-1] if numbers[0] else operands
+        if f"{op}_over_axes" in dialect.templates and len(expr.node.attrs["axis"]) > 1:
+            op = f"{op}_over_axes"
         texts = [self.spell(each)[0] for each in operands]
         atom = self._within(operands[0], _ATOM)
         if all(numbers):  # Functions of tensors do not take plain numbers.

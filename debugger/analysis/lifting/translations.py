@@ -43,13 +43,13 @@ def _same(op: str, arity: int) -> Callable[[Call], Expr]:
     return lambda call: call.apply(op, *(call[position] for position in range(arity)))
 
 
-def _scaled(x: Any, factor: Any) -> Any:
+def _scaled(x: Expr, factor: Any) -> Expr:
     return x if not isinstance(factor, Expr) and factor == 1 else x * factor
 
 
 def _add(call: Call) -> Expr:
     if isinstance(call[0], list):
-        return sum(call[0][1:], call.graph.operand(call[0][0]))  # type: ignore[no-any-return]
+        return sum(call[0][1:], call.graph.operand(call[0][0]))
     return call.x + _scaled(call.y, call.get("alpha", 1))
 
 
@@ -123,7 +123,7 @@ def _softmax(op: str) -> Callable[[Call], Expr]:
     def translation(call: Call) -> Expr:
         if call.is_called("safe", "masked"):
             raise Unsupported("the engine lacks this op")
-        return call.apply(op, call.x, axis=call.get(_AXIS, -1))
+        return call.apply(op, call.x, axis=call.get(_AXIS, None if call.framework == "numpy" else -1))
 
     return translation
 
@@ -140,7 +140,7 @@ def _matmul(call: Call) -> Expr:
 
 def _add_product(call: Call) -> Expr:
     product = _scaled(call.y @ call[2], call.get("alpha", 1))
-    return product if call.get("beta", 1) == 0 else _scaled(call.x, call.get("beta", 1)) + product  # type: ignore[no-any-return]
+    return product if call.get("beta", 1) == 0 else _scaled(call.x, call.get("beta", 1)) + product
 
 
 def _conv(call: Call) -> Expr:
@@ -154,16 +154,20 @@ def _conv(call: Call) -> Expr:
 def _layer_norm(call: Call) -> Expr:
     x, axes = call.x, tuple(range(-len(call.get("normalized_shape")), 0))
     normal = (x - x.mean(axes, True)) * call.apply("rsqrt", x.var(axes, True) + call.get("eps"))
-    scaled: Expr = _scaled(normal, call.get("weight", 1))
+    scaled = _scaled(normal, call.get("weight", 1))
     return scaled if call.get("bias", None) is None else scaled + call.get("bias")
 
 
 def _mse(call: Call) -> Expr:
-    errors = (call.x - call.y) ** 2
-    return {0: lambda: errors, 1: errors.mean, 2: errors.sum}[call.get("reduction", 1)]()  # type: ignore[no-any-return, operator]
+    errors, reduction = (call.x - call.y) ** 2, call.get("reduction", 1)
+    return call.apply({1: "mean", 2: "sum"}[reduction], errors) if reduction else errors
 
 
 def _transpose(call: Call) -> Expr:
+    if call.is_called("moveaxis"):
+        raise Unsupported("the engine lacks this op")
+    if call.is_called("mt"):
+        return call.x.swapaxes(-1, -2)
     if call.get("dim0 axis1", None) is not None:
         return call.x.swapaxes(call.get("dim0 axis1"), call.get("dim1 axis2"))
     return call.apply("transpose", call.x, axes=call.get("dims axes perm", None))
@@ -239,7 +243,6 @@ _TRANSLATIONS: dict[str, Callable[[Call], Expr]] = {
     "exp2": lambda call: 2**call.x,
     "log2": lambda call: call.x.log() * (1 / math.log(2)),
     "log10": lambda call: call.x.log() * (1 / math.log(10)),
-    "expit": _same("sigmoid", 1),
     "softplus": _softplus,
     "log_sigmoid_forward": lambda call: -call.apply("softplus", -call.x),
     "gelu": lambda call: call.apply("gelu", call.x, approximate=call.get("approximate", None) in ("tanh", True)),
@@ -270,7 +273,7 @@ _TRANSLATIONS: dict[str, Callable[[Call], Expr]] = {
     "slice": _slice,
     "split": _split,
     "gather": _gather,
-    "concat": lambda call: call.apply("concat", *call[0], axis=call.get(_AXIS, 0)),
+    "concat": lambda call: call.apply("concat", *(each for each in call[0] if each.size), axis=call.get(_AXIS, 0)),
     "stack": _stack,
     "fill": lambda call: _filled(call, call.get("fill_value value s")),
     **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros"), lambda call: _filled(call, 0)),

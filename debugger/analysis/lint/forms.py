@@ -39,10 +39,8 @@ class NormalGraph(Graph):
                 return x - 1
             case "add", 1 if x.node.op == "neg":
                 return 1 - x.operands[0]
-            case "mul", _:
-                for factor, other in ((x, y), (y, x)):  # PyTorch turns `2 / x` into a reciprocal and a product.
-                    if factor.node.op == "div" and factor.operands[0].node.scalar == 1:
-                        return other / factor.operands[1]
+            case "mul", int() | float() if x.node.op == "div" and x.operands[0].node.scalar == 1:
+                return y / x.operands[1]  # PyTorch turns `2 / x` into a reciprocal and a product.
         return None
 
     def _with_axes_kept(self, x: Expr, dims: Dims) -> Expr | None:

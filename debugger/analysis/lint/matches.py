@@ -30,11 +30,8 @@ def unstable_rules() -> list[Rule]:
 
 def is_written_by_hand(site: Site) -> bool:
     """False for the derivatives that a framework supplies, which no user can rewrite."""
-    frames = site.own_stack.frames
-    if not site.derivative or not frames:
-        return not site.derivative
-    in_backward = any(frame.function == "backward" and frame.owner is not Owner.FRAMEWORK for frame in frames)
-    return in_backward and frames[-1].owner is not Owner.FRAMEWORK
+    owners = [frame.owner for frame in site.own_stack.frames if frame.function == "backward"]
+    return not site.derivative or owners[-1:] not in ([], [Owner.FRAMEWORK])
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,5 +126,7 @@ def _instantiate(term: Term, bindings: dict[str, Any], head: Expr) -> Any:
     dtypes = [each.node.dtype for each in operands if each.node.op != SCALAR and each.node.dtype in FLOATS]
     graph.float_dtype = max(dtypes, key=FLOATS.index, default=head.node.dtype)
     if term.op in GROUPS:
-        return functools.reduce(functools.partial(graph.apply, term.op), operands or [int(term.op == "mul")])
+        return functools.reduce(
+            functools.partial(graph.apply, term.op), operands or [graph.operand(int(term.op == "mul"))]
+        )
     return graph.apply(term.op, *operands, **{key: value for key, value in attrs.items() if value is not None})

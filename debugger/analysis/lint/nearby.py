@@ -24,6 +24,7 @@ class Suggestion(NamedTuple):
     fix: str
     execution: Execution  # The pattern's outermost op.
     match: Match
+    focus: int  # The node of the op that was asked about.
 
 
 def suggest_rewrite(
@@ -44,12 +45,19 @@ def suggest_rewrite(
         for match in find_matches(lifting, unstable_rules() if rules is None else rules)
         if _explains(match, results) and match.rule.name not in _ONLY_ACCURACY and not is_harmless(match)
         for call in lifting.calls.get(match.head.at, ())
-        if call.execution.index >= focus.index and (call.execution.index == focus.index or not is_head)
+        if call.execution.index == focus.index or not is_head
     ]
     if not found:
         return None
-    match, call = max(found, key=lambda pair: (len(pair[0].inside), -pair[1].execution.index))
-    return Suggestion(match.rule.name, match.rule.kind, *match.texts(call.framework), call.execution, match)
+    match, call = max(found, key=lambda pair: (len(pair[0].inside), -abs(pair[1].execution.index - focus.index)))
+    return Suggestion(
+        match.rule.name,
+        match.rule.kind,
+        *match.texts(call.framework),
+        call.execution,
+        match,
+        lifting.node_of[focus.outputs[0]],
+    )
 
 
 def _explains(match: Match, results: set[int | None]) -> bool:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from eagerdbg.analysis.lifting.calls import Call
+from eagerdbg.analysis.lifting.graph import EPSILON
 from eagerdbg.log.dtypes import LARGEST_FINITE
 from eagerdbg.log.layout import NAN, NEG_INF, NONFINITE
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.trace import Trace
 
-_EPSILON = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
 _SHORT_OF_FAILING = 0.99
 
 
@@ -48,10 +48,10 @@ def failure(trace: Trace, rows: Column, ignores_masks: bool) -> Risk | None:
     return None
 
 
-def closeness(trace: Trace, call: Call, node: int, rows: Column, near_one: bool) -> Risk | None:
-    """For the executions in `rows`, which are like `call`. `near_one` says that a log's operand is a difference."""
+def closeness(trace: Trace, call: Call, node: int, rows: Column, around_one: set[str]) -> Risk | None:
+    """For the executions in `rows`, which are like `call`. `around_one` has the ops that the pattern applies to a 1."""
     dtype, ops = call.result.dtype, trace.ops
-    if dtype not in _EPSILON or not len(rows):
+    if dtype not in EPSILON or not len(rows):
         return None
     inputs = [
         trace.tables["inputs"]["id"][ops["first_input"][rows] + at] for at in range(ops["inputs"][rows].min())[:2]
@@ -60,7 +60,7 @@ def closeness(trace: Trace, call: Call, node: int, rows: Column, near_one: bool)
     about = "" if trace.mode.profiles else "about "
     risks = []
     with np.errstate(all="ignore"):
-        for shares, values, wording in _measures(call.graph.nodes[node].op, dtype, result, operands, near_one):
+        for shares, values, wording in _measures(call.graph.nodes[node].op, dtype, result, operands, around_one):
             if np.isfinite(shares).any() or np.isposinf(shares).any():
                 worst = int(np.nanargmax(shares))
                 evidence = wording.format(op=call.name, value=f"{about}{values[worst]:.3g}", dtype=dtype)
@@ -83,9 +83,9 @@ def masked_share(trace: Trace, rows: Column) -> Risk | None:
 
 
 def _measures(
-    op: str, dtype: str, result: _Extremes, operands: list[_Extremes], near_one: bool
+    op: str, dtype: str, result: _Extremes, operands: list[_Extremes], around_one: set[str]
 ) -> Iterator[tuple[Column, Column, str]]:
-    span, digits = np.log(LARGEST_FINITE[dtype]), -np.log(_EPSILON[dtype])
+    span, digits = np.log(LARGEST_FINITE[dtype]), -np.log(EPSILON[dtype])
     limit = f"{LARGEST_FINITE[dtype]:.3g}"
     yield np.log(result.largest) / span, result.largest, f"{{op}} reached {{value}}; {{dtype}} ends at {limit}"
     if op in ("exp", "prod"):
@@ -94,7 +94,12 @@ def _measures(
         smallest = np.fmin(np.exp(np.where(np.isnan(result.lowest), -result.largest, result.lowest)), 1)
         if operands:
             smallest = np.where(operands[0].typical > 2, np.nan, smallest)
-        yield -np.log(smallest) / (digits if near_one else span), smallest, "the operand of log fell to {value}"
+        yield (
+            -np.log(smallest) / (digits if "sub" in around_one else span),
+            smallest,
+            "the operand of log fell to {value}",
+        )
+    if op == "log" and around_one == {"add"}:
         yield -np.log(result.typical) / digits, result.typical, "log gave only {value}, so it has few digits left"
     if op == "sub" and operands:
         left = result.typical / np.fmax.reduce([each.typical for each in operands])

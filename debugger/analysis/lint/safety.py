@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from eagerdbg.analysis.lifting import Expr
 
 _PASSES_ON = ("broadcast", "cast", "reshape", "transpose")
+_LARGEST_EPSILON = 1e-3
 _DEPTH = 4  # Of the ops behind an operand that are looked at.
 
 
@@ -18,20 +19,24 @@ def _source(x: Expr) -> Expr:
     return x
 
 
-def _never_negative(x: Expr, strictly: bool = False, depth: int = _DEPTH) -> bool:
-    """With `strictly`, a positive constant keeps it from 0: an `exp` does not, since it underflows."""
+def _has_epsilon(x: Expr) -> bool:
+    """It is kept from 0 on purpose. Whoever adds an epsilon knows that the rest is not negative."""
+    x = _source(x)
+    bounds = {"add": x.operands, "maximum": x.operands, "clip": x.operands[1:2]}.get(x.node.op, [])
+    return any(0 < (each.node.scalar or 0) <= _LARGEST_EPSILON for each in bounds)
+
+
+def _never_negative(x: Expr, depth: int = _DEPTH) -> bool:
     x = _source(x)
     op, operands = x.node.op, x.operands if depth else []
     if x.node.scalar is not None:
-        return x.node.scalar > 0 if strictly else x.node.scalar >= 0
-    if op == "add":  # Whoever adds an epsilon knows that the rest is not negative.
-        return strictly and any((each.node.scalar or 0) > 0 for each in operands)
+        return x.node.scalar >= 0
     if op in ("maximum", "clip"):
-        return any(_never_negative(each, strictly, depth - 1) for each in operands[op == "clip" : 2])
-    if op in ("mul", "div") and operands and all(_never_negative(each, strictly, depth - 1) for each in operands):
+        return any(_never_negative(each, depth - 1) for each in operands[op == "clip" : 2])
+    if op in ("mul", "div") and operands and all(_never_negative(each, depth - 1) for each in operands):
         return True
     is_square = (op == "pow" and x.operands[1].node.scalar == 2) or (op == "mul" and len(set(x.node.operands)) == 1)
-    return not strictly and (is_square or op in ("abs", "exp", "norm", "relu", "sigmoid", "softplus", "sqrt"))
+    return is_square or op in ("abs", "exp", "norm", "relu", "sigmoid", "softplus", "sqrt")
 
 
 def _never_positive(x: Expr, depth: int = _DEPTH) -> bool:
@@ -78,6 +83,6 @@ _SAFE_IF: dict[str, Callable[[Mapping[str, Expr]], bool]] = {
     **dict.fromkeys(("softplus", "sigmoid-ratio"), lambda bound: _is_capped(bound["x"])),
     "logaddexp": lambda bound: _is_shifted(bound["x"]) and _is_shifted(bound["y"]),
     "sigmoid": lambda bound: _is_floored(bound["x"]) if "x" in bound else _is_capped(bound["y"]),
-    "xlogx": lambda bound: _never_negative(bound["x"], strictly=True),
-    "masked-sqrt": lambda bound: _never_negative(bound["x"], strictly=True),
+    "xlogx": lambda bound: _has_epsilon(bound["x"]),
+    "masked-sqrt": lambda bound: _has_epsilon(bound["x"]),
 }

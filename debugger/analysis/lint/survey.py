@@ -31,6 +31,10 @@ class _Hit(NamedTuple):
     def head(self) -> Call:
         return self.calls[-1]
 
+    @property
+    def inner_sites(self) -> set[Site]:
+        return {call.execution.site for call in self.calls} - {self.head.execution.site}
+
 
 def lint(trace: Trace, rules: Sequence[Rule] = ()) -> LintReport:
     """`rules` are tried as well as the built-in ones, and win among matches of one size."""
@@ -61,7 +65,10 @@ def _hits(trace: Trace, sample: Sample, rules: Sequence[Rule]) -> list[_Hit]:
         if call.execution.index in firsts
     ]
     # The largest match wins, even a harmless one: `log(1 + exp(-abs(x)))` is no case of `log(1 + x)`.
-    covered = {call.execution.site for hit in hits for call in hit.calls[:-1] if call.execution != hit.head.execution}
+    # But one that only adds a factor to a match of the same rule says nothing new.
+    heads = {(hit.match.rule.name, hit.head.execution.site) for hit in hits}
+    hits = [hit for hit in hits if not any((hit.match.rule.name, site) in heads for site in hit.inner_sites)]
+    covered = {site for hit in hits for site in hit.inner_sites}
     return [hit for hit in hits if hit.head.execution.site not in covered and not is_harmless(hit.match)]
 
 
@@ -95,19 +102,22 @@ def _finding(trace: Trace, sample: Sample, hits: list[_Hit]) -> Finding:
 
 def _risk(trace: Trace, hits: list[_Hit], heads: Column) -> risk.Risk | None:
     rule = hits[0].match.rule.name
-    parts: dict[Site, tuple[Call, int, bool]] = {}
+    parts: dict[Site, tuple[Call, int, set[str]]] = {}
     for match, calls in hits:
-        subtracts = any(match.head.graph.nodes[at].op == "sub" for at in match.inside)
+        inside = [match.head.graph[at] for at in match.inside]
+        around_one = {each.node.op for each in inside if any(operand.node.scalar == 1 for operand in each.operands)}
         for call in calls:
             node = match.lifting.node_of[call.execution.outputs[call.slot]]
-            parts.setdefault(call.execution.site, (call, node, subtracts))
+            parts.setdefault(call.execution.site, (call, node, around_one))
     rows = {site: _rows_of_site(trace, call) for site, (call, _, _) in parts.items()}
     has_mask = any(symbol.node.is_mask for hit in hits for symbol in hit.match.symbols.values())
     if failed := risk.failure(trace, np.concatenate(list(rows.values())), has_mask):
         return failed
     if rule == "masked-softmax":
         return risk.masked_share(trace, heads)
-    risks = [risk.closeness(trace, call, node, rows[site], near_one) for site, (call, node, near_one) in parts.items()]
+    risks = [
+        risk.closeness(trace, call, node, rows[site], around_one) for site, (call, node, around_one) in parts.items()
+    ]
     worst = max(filter(None, risks), default=None)
     if worst and rule in _OF_GRADIENTS and not np.isin(trace.ops["forward"], trace.ops["index"][heads]).any():
         return risk.Risk(worst.closeness * _WITHOUT_GRADIENT, worst.step, f"it has no gradient here; {worst.evidence}")

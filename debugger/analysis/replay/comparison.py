@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from eagerdbg.analysis.lifting.graph import FOREIGN
-from eagerdbg.analysis.replay.doubt import EPSILON
+from eagerdbg.analysis.lifting.graph import EPSILON, FOREIGN
 from eagerdbg.analysis.replay.findings import OpError
 from eagerdbg.analysis.replay.narrowing import Narrowing
 from eagerdbg.analysis.replay.recovery import Recovery

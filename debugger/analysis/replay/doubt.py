@@ -4,14 +4,16 @@
 value that the step computed is moved by as much as rounding could have moved it, to see whether that cures the fault.
 """
 
+import itertools
 import zlib
 from collections.abc import Callable
 
 import numpy as np
 
 from eagerdbg.analysis.lifting import Lifting
-from eagerdbg.analysis.lifting.graph import FLOATS
-from eagerdbg.analysis.replay.running import Arrays
+from eagerdbg.analysis.lifting.graph import EPSILON, FLOATS
+from eagerdbg.analysis.replay.recovery import Recovery
+from eagerdbg.analysis.replay.running import Arrays, Runner
 from eagerdbg.engine.shapes import Array
 from eagerdbg.families import MOVES
 from eagerdbg.log.dtypes import LARGEST_FINITE
@@ -19,9 +21,10 @@ from eagerdbg.log.layout import INF
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 
-EPSILON = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
 _TINY = 1e-60
+_NOISE = 64  # Times the effect of moving the leaves, which is by a third of one rounding.
 _LOOKBACK = 64
+_TRIED_ALONE = 4  # Leaves, to name the one that matters.
 _ROW = 2  # Elements.
 # Their results are exact, or are the program's data.
 _EXACT = {"arange", "bernoulli", "ceil", "enter", "eye", "fill", "floor", "linspace", "normal", "one_hot", "round"}
@@ -43,6 +46,7 @@ _KEEP_ZEROS = {
     "sum",
     "tanh",
 }
+_LINEAR = {"addmm", "cast", "conv", "linear", "matmul"}
 _MAKE_ZEROS = {"relu", "threshold_backward", "native_dropout"}
 
 
@@ -51,8 +55,35 @@ def doubtful_leaves(lifting: Lifting, leaves: Arrays, step: int, is_cured: Calla
     moves = {at: move for at, array in leaves.items() if (move := _uncertainty(lifting, at, array, step)) is not None}
     for direction in (1, -1) if moves else ():
         if is_cured(leaves | {at: move(direction) for at, move in moves.items()}):
-            return list(moves)
+            alone = (at for at in list(moves)[::-1][:_TRIED_ALONE] if is_cured(leaves | {at: moves[at](direction)}))
+            return list(itertools.islice(alone, 1)) or list(moves)
     return []
+
+
+def spurious_differences(recovery: Recovery, target: int, step: int) -> list[int]:
+    """The subtractions that gave 0, and in float64 give only the rounding of a leaf that just one side depends on.
+
+    That happens when two branches did the same work, and the kept values reach further back in one of them.
+    """
+    lifting, graph, leaves = recovery.lifting, recovery.graph, recovery.leaves([target])
+    moves = {at: move for at, array in leaves.items() if (move := _uncertainty(lifting, at, array, step)) is not None}
+    suspects = []
+    for at in graph.reach([target], leaves) if moves else ():
+        node = graph.nodes[at]
+        if node.op in ("add", "sub") and at not in leaves and not recovery.values[at].all():
+            sides = [set(graph.reach([each], leaves)) for each in node.operands]
+            has_constant = any(graph.nodes[each].scalar is not None for each in node.operands)
+            if not has_constant and not (sides[0] ^ sides[1]).isdisjoint(moves):
+                suspects.append(at)
+    runner = Runner(lifting, wide=True, dims=recovery.dims)
+    wide = runner.run(suspects, leaves)
+    moved = runner.run(suspects, leaves | {at: move(1) for at, move in moves.items()})
+    spurious = []
+    for at in suspects:
+        lost = (recovery.values[at] == 0) & (wide[at] != 0) & np.isfinite(wide[at])
+        if lost.any() and np.mean(np.abs(wide[at][lost]) <= _NOISE * np.abs(moved[at][lost] - wide[at][lost])) >= 0.5:
+            spurious.append(at)
+    return spurious
 
 
 def _uncertainty(lifting: Lifting, at: int, array: Array, step: int) -> Callable[[int], Array] | None:
@@ -66,11 +97,11 @@ def _uncertainty(lifting: Lifting, at: int, array: Array, step: int) -> Callable
     wide = array.astype("float64")
     # Equal numbers from one op most likely had equal operands, so they move together.
     salt = zlib.crc32(_kind_of(makers[0]).encode())
-    hashes = (wide.view(np.uint64) >> np.uint64(20)) * np.uint64(2 * salt + 1) % np.uint64(1009)
+    hashes = (wide.view(np.uint64) % np.uint64(1_000_003) * np.uint64(salt) % np.uint64(1009)).astype("float64")
     relative = EPSILON[dtype] * (1 + hashes / 1009) / 4
     zero_makers = _rounding_ops(trace, tensors[0], step, _keeps_zeros(trace), _MAKE_ZEROS)
     doubtful_zeros = (wide == 0) & bool(zero_makers)
-    if wide.shape[-1:] >= (_ROW,) and all(_subtracts_twins(trace, each) for each in zero_makers):
+    if wide.shape[-1:] >= (_ROW,) and all(_zero_rows_are_exact(trace, each) for each in zero_makers):
         doubtful_zeros &= wide.any(axis=-1, keepdims=True)
     overflowed = any(_overflowed(each) for each in _rounding_ops(trace, tensors[0], step, _inherits(trace)))
 
@@ -81,8 +112,10 @@ def _uncertainty(lifting: Lifting, at: int, array: Array, step: int) -> Callable
     return moved
 
 
-def _subtracts_twins(trace: Trace, execution: Execution) -> bool:
-    """Two rows from the same layer that are equal in every element are the same sample, not an accident of rounding."""
+def _zero_rows_are_exact(trace: Trace, execution: Execution) -> bool:
+    """A whole row of zeros is no accident of rounding if it is a blank sample, or one sample taken from itself."""
+    if execution.site.name in _LINEAR and execution.site.phase == "forward":
+        return True
     if execution.site.name != "sub" or len(execution.inputs) != 2:
         return False
     sides = [_rounding_ops(trace, trace.tensor(each), execution.step, _chooses) for each in execution.inputs]
@@ -127,7 +160,8 @@ def _rounding_ops(
         tensor = pending.pop(0)
         producer = trace.producer(tensor)
         earlier = tensor.sighting.parents if tensor.sighting else ()
-        if producer and not _is_given(trace, producer, step) and producer.site.name not in exact:
+        is_weight = (name := trace.name_of(tensor)) and not name.endswith(".grad")
+        if producer and not is_weight and not _is_given(trace, producer, step) and producer.site.name not in exact:
             if passes(producer):
                 earlier = producer.inputs
             else:

@@ -6,6 +6,11 @@ from typing import Literal, NamedTuple
 from eagerdbg.trace.model import Execution, Json
 
 
+def is_upstream_gradient(op: Execution, failing: Execution) -> bool:
+    """It belongs to another derivative. That gradient only scales what goes wrong in this one."""
+    return bool(op.site.derivative) and op.forward != failing.forward
+
+
 class OpError(NamedTuple):
     """How one op's result in the recorded dtype differs from that of the float64 run."""
 

@@ -24,7 +24,24 @@ from eagerdbg.errors import describe_error
 from eagerdbg.families import ELEMENTWISE
 
 # By common name.
-_PURE = ELEMENTWISE - {"cast", "unscale"} | frozenset(["addmm", "addmv", "angle", "asinh", "atan", "attention", "average", "avg_pool1d", "avg_pool2d", "avg_pool3d", "baddbmm", "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "cdist", "cdist_forward", "ceil", "celu", "cholesky", "cholesky_ex", "cholesky_solve", "conv", "copysign", "corrcoef", "cov", "cross", "cross_entropy", "ctc_loss", "cumprod", "cumsum", "det", "diag", "diag_embed", "diagonal", "diff", "dist", "div_no_nan", "eigh", "eigvalsh", "entr", "erfc", "erfcx", "euclidean_dist", "exp2", "float_power", "floor", "floor_divide", "fmax", "fmin", "gammaln", "group_norm", "hardsigmoid", "hardswish", "hardtanh", "huber_loss", "i0", "i1", "igamma", "igammac", "inner", "inv", "inv_ex", "kl_div", "l1_loss", "layer_norm", "ldexp", "leaky_relu", "log_ndtr", "log_sigmoid", "log_sigmoid_forward", "log_softmax", "logaddexp2", "logcumsumexp", "logsumexp", "matmul", "matrix_exp", "matrix_inverse", "max", "mean", "median", "min", "mish", "mse_loss", "nan_to_num", "nanmax", "nanmean", "nanmedian", "nanmin", "nanstd", "nansum", "nanvar", "ndtri", "norm", "outer", "pdist_forward", "pinv", "polygamma", "prod", "qr", "renorm", "rms_norm", "fused_rms_norm", "round", "sgn", "sign", "sinc", "slogdet", "smooth_l1_loss", "soft_margin_loss", "softmax", "solve", "solve_ex", "solve_triangular", "std", "std_mean", "sum", "svd", "trace", "tril", "triu", "var", "var_mean", "weight_norm_interface", "xdivy", "xlog1py", "zeta", "binary_cross_entropy_backward", "cdist_backward", "elu_backward", "gelu_backward", "hardtanh_backward", "huber_loss_backward", "leaky_relu_backward", "log_sigmoid_backward", "log_softmax_backward_data", "logit_backward", "mish_backward", "mse_loss_backward", "native_batch_norm_backward", "native_group_norm_backward", "native_layer_norm_backward", "nll_loss_backward", "silu_backward", "smooth_l1_loss_backward", "softmax_backward_data", "softplus_backward", "weight_norm_interface_backward", "scaled_dot_product_flash_attention_for_cpu_backward"])  # fmt: skip
+_PURE_NAMES = """
+    addmm addmv angle asinh atan attention average avg_pool1d avg_pool2d avg_pool3d baddbmm batch_norm
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits cdist cdist_backward
+    cdist_forward ceil celu cholesky cholesky_ex cholesky_solve conv copysign corrcoef cov cross cross_entropy ctc_loss
+    cumprod cumsum det diag diag_embed diagonal diff dist div_no_nan eigh eigvalsh elu_backward entr erfc erfcx
+    euclidean_dist exp2 float_power floor floor_divide fmax fmin fused_rms_norm gammaln gelu_backward group_norm
+    hardsigmoid hardswish hardtanh hardtanh_backward huber_loss huber_loss_backward i0 i1 igamma igammac inner inv
+    inv_ex kl_div l1_loss layer_norm ldexp leaky_relu leaky_relu_backward linear log_ndtr log_sigmoid
+    log_sigmoid_backward log_sigmoid_forward log_softmax log_softmax_backward_data logaddexp2 logcumsumexp
+    logit_backward logsumexp matmul matrix_exp matrix_inverse max mean median min mish mish_backward mse_loss
+    mse_loss_backward nan_to_num nanmax nanmean nanmedian nanmin nanstd nansum nanvar native_batch_norm_backward
+    native_group_norm_backward native_layer_norm_backward ndtri nll_loss_backward norm outer pdist_forward pinv
+    polygamma prod qr renorm rms_norm round scaled_dot_product_flash_attention_for_cpu_backward sgn sign silu_backward
+    sinc slogdet smooth_l1_loss smooth_l1_loss_backward soft_margin_loss softmax softmax_backward_data softplus_backward
+    solve solve_ex solve_triangular std std_mean sum svd trace tril triu var var_mean weight_norm_interface
+    weight_norm_interface_backward xdivy xlog1py zeta
+"""
+_PURE = ELEMENTWISE - {"cast", "unscale"} | set(_PURE_NAMES.split())
 _WORDS = {"none", "mean", "sum", "tanh", "floor", "trunc", "fro", "nuc", "L", "U", "reduced", "NHWC", "NCHW"}
 _DTYPES = (*FLOATS, "bool", "int32", "int64")
 _OMITTED = {"out", "device", "layout", "pin_memory", "memory_format", "name", "T"}

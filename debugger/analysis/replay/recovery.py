@@ -11,8 +11,8 @@ from eagerdbg.analysis.replay import native
 from eagerdbg.analysis.replay.narrowing import Narrowing
 from eagerdbg.analysis.replay.running import Arrays, Runner
 from eagerdbg.engine.shapes import Array, Dims
-from eagerdbg.log.layout import CHECKED, NONFINITE
-from eagerdbg.trace.model import KeptValue, Tensor
+from eagerdbg.log.layout import CHECKED
+from eagerdbg.trace.model import KeptValue
 
 MAX_ELEMENTS = 1 << 26  # Of one node.
 _AGREEMENT = {"float16": 0.02, "bfloat16": 0.1}  # Sums in another order differ, but a wrong translation by far more.
@@ -82,20 +82,21 @@ class Recovery:
 
     def _agrees(self, at: int, result: Array, kept: Array | None) -> bool:
         node = self.graph.nodes[at]
-        if node.op == SCALAR:
+        if node.dtype not in FLOATS or node.op == SCALAR:
+            return kept is None or bool(np.array_equal(result, kept))
+        # What is left after a cancellation is the operands' rounding, which differs from library to library.
+        terms = [self.values[each] for each in node.operands if node.op in ("add", "sub", "sum", "mean")]
+        slack = _AGREEMENT.get(node.dtype, 1e-3) * max(map(_size, [result, *terms])) + 1e-30
+        is_finite = np.isfinite(result).all()
+        if kept is not None:
+            with np.errstate(all="ignore"):
+                return is_finite == np.isfinite(kept).all() and _size(result.astype("float64") - kept) <= slack
+        tensor = None if self.dims else next(iter(self.lifting.tensors.get(at, ())), None)
+        if tensor is None or not tensor.flags & CHECKED:
             return True
-        tolerance = _AGREEMENT.get(node.dtype, 1e-3)
-        if kept is None:
-            tensors = [] if self.dims else self.lifting.tensors.get(at, [])
-            return all(_fits_summary(result, tensor, tolerance) for tensor in tensors[:1])
-        if node.dtype not in FLOATS:
-            return bool(np.array_equal(result, kept))
-        finite = np.isfinite(kept)
-        if finite.all() != np.isfinite(result).all():
-            return False
-        finite &= np.isfinite(result)
-        a, b = (each[finite].astype("float64") for each in (result, kept))
-        return not a.size or bool(np.abs(a - b).max() <= tolerance * np.abs(b).max() + 1e-30)
+        # The norm may be unknown, or come from squares that overflowed or underflowed.
+        differs = 1e-15 < abs(tensor.norm) < math.inf and abs(_size(result) - abs(tensor.norm)) > 10 * slack
+        return is_finite != tensor.nonfinite and not differs
 
     def _kept(self, at: int) -> KeptValue | None:
         dims, trace = self.graph.dims[at], self.lifting.trace
@@ -122,11 +123,7 @@ def _is_supported(dtype: str) -> bool:
         return False
 
 
-def _fits_summary(result: Array, tensor: Tensor, tolerance: float) -> bool:
-    if not tensor.flags & CHECKED or result.dtype.kind != "f":
-        return True
-    if tensor.flags & NONFINITE or not np.isfinite(result).all():
-        return bool(tensor.flags & NONFINITE) != np.isfinite(result).all()
-    with np.errstate(all="ignore"):
-        norm = float(np.linalg.norm(result.astype("float64").ravel()))
-    return not math.isfinite(tensor.norm) or math.isclose(norm, abs(tensor.norm), rel_tol=10 * tolerance, abs_tol=1e-15)
+def _size(array: Array) -> float:
+    """The norm of the finite elements."""
+    with np.errstate(over="ignore"):
+        return float(np.linalg.norm(array[np.isfinite(array)].astype("float64")))

@@ -15,6 +15,7 @@ from eagerdbg.analysis.lifting.graph import FLOATS, FOREIGN, SCALAR, Unsupported
 from eagerdbg.analysis.lifting.spelling import DIALECTS, Dialect, can_spell, literal, spell
 from eagerdbg.analysis.lint.matches import is_written_by_hand
 from eagerdbg.analysis.replay import native
+from eagerdbg.analysis.replay.findings import is_upstream_gradient
 from eagerdbg.analysis.replay.narrowing import Narrowing
 from eagerdbg.analysis.replay.recovery import Recovery
 from eagerdbg.analysis.replay.running import Arrays, Runner
@@ -44,36 +45,37 @@ class _Program:
 def write_script(recovery: Recovery, execution: Execution, target: int, position: Dims) -> str | None:
     """`position` is that of an offending element in the target's value."""
     framework = framework_of(execution.site.op_type)
-    writer = _Writer(recovery, DIALECTS["numpy" if framework == "engine" else framework])
+    writer = _Writer(recovery, execution, DIALECTS["numpy" if framework == "engine" else framework])
     try:
-        program = writer.differentiated(execution) or writer.shortest(target, position)
-        return program and writer.text(program, execution)
+        program = writer.differentiated() or writer.shortest(target, position)
+        return None if program is None else writer.text(program)
     except Unsupported:
         return None
 
 
 class _Writer:
-    def __init__(self, recovery: Recovery, dialect: Dialect) -> None:
+    def __init__(self, recovery: Recovery, execution: Execution, dialect: Dialect) -> None:
         self.recovery, self.lifting, self.graph = recovery, recovery.lifting, recovery.graph
-        self.dialect = dialect
+        self.execution, self.dialect = execution, dialect
 
-    def differentiated(self, execution: Execution) -> _Program | None:
+    def differentiated(self) -> _Program | None:
         """For a fault in a framework's derivative: the forward op, and a backward pass through it."""
-        forward = None if is_written_by_hand(execution.site) else self.lifting.trace.forward_of(execution)
+        forward = None if is_written_by_hand(self.execution.site) else self.lifting.trace.forward_of(self.execution)
         root = self.lifting.node_of.get(forward.outputs[0]) if forward and forward.outputs else None
         if self.dialect.gradient is None or root is None or root not in self.recovery.computed or self.recovery.dims:
             return None
-        for seed in (self._incoming_gradient(execution, root), np.ones_like(self.recovery.values[root])):
+        for seed in (self._incoming_gradient(root), np.ones_like(self.recovery.values[root])):
             if seed is not None and (position := self._bad_gradient(root, seed)) is not None:
                 return self.shortest(root, position, seed)
         return None
 
-    def _incoming_gradient(self, execution: Execution, root: int) -> Array | None:
-        for at, tensors in self.lifting.tensors.items():
-            maker = self.lifting.trace.producer(tensors[0]) if self.graph.dims[at] == self.graph.dims[root] else None
-            is_upstream = maker and maker.site.phase == "backward" and maker.forward != execution.forward
-            if is_upstream and at in self.recovery.values and tensors[0].id in execution.inputs:
-                return self.recovery.values[at] if np.isfinite(self.recovery.values[at]).all() else None
+    def _incoming_gradient(self, root: int) -> Array | None:
+        """If the failing op itself took it."""
+        trace = self.lifting.trace
+        for number in self.execution.inputs:
+            maker, value = trace.producer(trace.tensor(number)), self.recovery.values.get(self.lifting.node_of[number])
+            if maker and is_upstream_gradient(maker, self.execution) and value is not None:
+                return value if value.shape == self.graph.dims[root] and np.isfinite(value).all() else None
         return None
 
     def _bad_gradient(self, root: int, seed: Array) -> Dims | None:
@@ -84,12 +86,10 @@ class _Writer:
         if bad is None:
             return None
         where, dims = np.unravel_index(np.isfinite(bad).argmin(), bad.shape), self.graph.dims[root]
-        reduced = () if len(dims) == bad.ndim else next(iter(self._axes(within)), ())
-        where = [int(at) for axis, at in enumerate(where) if axis not in reduced]
-        return tuple(min(at, size - 1) for at, size in zip([0] * (len(dims) - len(where)) + where, dims, strict=False))
-
-    def _axes(self, nodes: set[int]) -> list[Dims]:
-        return [axis for at in sorted(nodes) if isinstance(axis := self.graph.nodes[at].attrs.get("axis"), tuple)]
+        axes = [self.graph.nodes[at].attrs.get("axis") for at in within if len(dims) != bad.ndim]
+        reduced = next((each for each in axes if isinstance(each, tuple)), ())
+        kept = [0] * len(dims) + [int(at) for axis, at in enumerate(where) if axis not in reduced]
+        return tuple(min(at, size - 1) for at, size in zip(kept[len(kept) - len(dims) :], dims, strict=True))
 
     def shortest(self, root: int, position: Dims, seed: Array | None = None) -> _Program | None:
         """Starts from the op alone, and takes in the ops before it while the data stays small and the fault stays."""
@@ -111,6 +111,8 @@ class _Writer:
     def _is_history(self, at: int) -> bool:
         """Products of matrices round differently in each library, and only make the program longer."""
         if at not in self.recovery.computed or self.recovery.dims or not self._can_write(at):
+            return False
+        if any(is_upstream_gradient(call.execution, self.execution) for call in self.lifting.calls.get(at, ())):
             return False
         ops = {self.graph.nodes[each].op for each in self._nodes_of_call(at)}
         return ops.isdisjoint({"matmul", "conv2d"}) and ops != {"broadcast", SCALAR}
@@ -166,7 +168,7 @@ class _Writer:
         found = runner.gradients(program.root, program.leaves, sources, program.seed) if sources else []
         return dict(zip(sources, found, strict=True))
 
-    def text(self, program: _Program, execution: Execution) -> str:
+    def text(self, program: _Program) -> str:
         names = {at: f"x{number}" if len(program.leaves) > 1 else "x" for number, at in enumerate(program.leaves)}
         data = [f"{name} = {self._array(at, program.leaves[at])}" for at, name in names.items()]
         ops = self._statements(program, names)
@@ -181,7 +183,7 @@ class _Writer:
         result_dims = program.leaves[program.sources[0]].shape if program.sources else self._dims(program)
         shown = "result" if math.prod(result_dims) <= _MAX_LISTED else "result[result * 0 != 0]"
         body = "\n".join([*data, "", *ops, f"print({shown})", ""])
-        return "\n".join([_heading(execution), "", *_imports(self.dialect, body), "", body])
+        return "\n".join([_heading(self.execution), "", *_imports(self.dialect, body), "", body])
 
     def _dims(self, program: _Program) -> Dims:
         return program.dims.get(program.root, self.graph.dims[program.root])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eagerdbg.analysis.lifting import Lifting
+from eagerdbg.analysis.lifting import Expr, Lifting
 from eagerdbg.analysis.lifting.graph import FLOATS, SCALAR, Unsupported
 from eagerdbg.analysis.lint import Suggestion, suggest_rewrite
 from eagerdbg.analysis.lint.matches import rules_in
@@ -30,8 +30,22 @@ def _trial(suggestion: Suggestion, use_framework: bool) -> Trial:
     given = {at: values[at] for at in operands if at in values and values[at].shape == match.lifting.graph.dims[at]}
     before = after = None
     if match.rewrite is not None and len(given) == len(set(operands)):
-        before, after = (_finiteness(match.lifting, root.at, given) for root in (match.head, match.rewrite))
+        before, after = (_finiteness(match.lifting, root.at, given) for root in _roots(suggestion, match.rewrite))
     return Trial(suggestion.rule, suggestion.kind, suggestion.pattern, suggestion.fix, before, after)
+
+
+def _roots(suggestion: Suggestion, rewrite: Expr) -> tuple[Expr, Expr]:
+    """The pattern and its rewrite, each with the failing op on top if that comes after the pattern."""
+    head, graph = suggestion.match.head, rewrite.graph
+    if suggestion.focus <= head.at:
+        return head, rewrite
+    copies = {head.at: rewrite.at}
+    for at in graph.reach([suggestion.focus], copies):
+        node = graph.nodes[at]
+        if at not in copies and not copies.keys().isdisjoint(node.operands):
+            operands = tuple(copies.get(each, each) for each in node.operands)
+            copies[at] = graph.add(node._replace(operands=operands), graph.dims[at]).at
+    return graph[suggestion.focus], graph[copies.get(suggestion.focus, suggestion.focus)]
 
 
 def _finiteness(lifting: Lifting, root: int, given: Arrays) -> Finiteness | None:

@@ -1,23 +1,26 @@
 """Chooses the op to replay, runs it both ways, and says what that shows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from eagerdbg.analysis.explain import Explanation, explain
+from eagerdbg.analysis.explain.ranks import explain_run
 from eagerdbg.analysis.explain.wording import line_of, op_phrase, plural
 from eagerdbg.analysis.lifting import Lifting, ancestry, lift
 from eagerdbg.analysis.lifting.graph import INPUT, Unsupported
 from eagerdbg.analysis.replay.comparison import compare
-from eagerdbg.analysis.replay.doubt import doubtful_leaves
+from eagerdbg.analysis.replay.doubt import doubtful_leaves, spurious_differences
 from eagerdbg.analysis.replay.findings import Replay
 from eagerdbg.analysis.replay.recovery import Recovery
 from eagerdbg.analysis.replay.running import Arrays, Runner
 from eagerdbg.analysis.replay.script import write_script
 from eagerdbg.analysis.replay.trial import try_rewrite
+from eagerdbg.blame import constant_kinds
 from eagerdbg.engine.shapes import Array
 from eagerdbg.errors import EagerdbgError
-from eagerdbg.families import ELEMENTWISE, MOVES
+from eagerdbg.families import ELEMENTWISE, MOVES, TAKES_INFINITE_SETTING
 from eagerdbg.log.layout import KIND_NAMES, NAN, NEG_INF, NONFINITE, POS_INF
 from eagerdbg.modes import Mode
 from eagerdbg.trace.model import Execution, Tensor
@@ -25,6 +28,16 @@ from eagerdbg.trace.trace import Trace
 
 MAX_OPS = 256
 _MAX_ELEMENTS = 1 << 25  # Of all the op's ancestors together.
+
+
+def replay_run(traces: Sequence[Trace], index: int | None = None, since: int | None = None) -> Replay:
+    """In the process that `explain` blames, or else in the first that has executions."""
+    busy = [trace for trace in traces if len(trace)] or list(traces)
+    if index is None and len(busy) > 1:
+        cause = explain_run(list(traces))
+        blamed = [trace for trace in busy if cause.cause and trace.rank == cause.rank and explain(trace).cause]
+        busy = blamed or busy
+    return replay(busy[0], index, since)
 
 
 def replay(trace: Trace, index: int | None = None, since: int | None = None) -> Replay:
@@ -42,7 +55,7 @@ def replay(trace: Trace, index: int | None = None, since: int | None = None) -> 
         return Replay("unknown", explanation.summary, advice=explanation.advice)
     fault = _first_computed(trace, explanation)
     if fault is None:
-        return Replay("nothing", f"no arithmetic made this fault: {explanation.cause.reason}")
+        return Replay("nothing", f"no op computed a NaN or an infinity: {explanation.cause.reason}")
     result = _replay(trace, *fault, since)
     if explanation.cause.kind == "runaway-growth":
         result.notes.append("the parameters are running away, so a wider dtype only puts the overflow off")
@@ -51,15 +64,19 @@ def replay(trace: Trace, index: int | None = None, since: int | None = None) -> 
 
 def _first_computed(trace: Trace, explanation: Explanation) -> tuple[Execution, Tensor] | None:
     """Where it began, unless that is a mask or data: then the op that `explain` blames for making it harmful."""
-    for link in explanation.path:
-        tensor = trace.tensor(link.tensor)
-        producer = trace.producer(tensor)
-        is_blamed = explanation.cause is not None and link.place.index == explanation.cause.place.index
-        if producer and producer.inputs and (is_blamed or link is explanation.path[0]):
-            constants = str(trace.arguments(producer).values())
-            is_written = not is_blamed and ("inf" in constants or "nan" in constants)
-            if not is_written and (producer.site.name not in MOVES or (is_blamed and link is not explanation.path[0])):
-                return producer, tensor
+    candidates = [trace.producer(trace.tensor(link.tensor)) for link in explanation.path[:1]]
+    if explanation.cause is not None and explanation.cause.place.site.op_type:
+        candidates.append(trace.execution(explanation.cause.place.index))
+    for execution in filter(None, candidates):
+        only_moves = execution.site.name in MOVES and not any(trace.tensor(each).nonfinite for each in execution.inputs)
+        written = constant_kinds(trace.arguments(execution))
+        is_given = bool(written & NAN) or (
+            written == execution.flags and execution.site.name not in TAKES_INFINITE_SETTING
+        )
+        if execution.inputs and execution.flags and not only_moves and not is_given and execution.site.name != "enter":
+            carried = {link.tensor for link in explanation.path}
+            results = [each for each in map(trace.tensor, execution.outputs) if each.nonfinite]
+            return execution, next((each for each in results if each.id in carried), results[0])
     return None
 
 
@@ -92,28 +109,36 @@ def _judge(recovery: Recovery, execution: Execution, result: Tensor) -> Replay:
         return _not_replayed(recovery, execution, target)
     offending = _offending(recovery, target, result.flags & NONFINITE)
     position = tuple(map(int, np.unravel_index(offending.argmax(), offending.shape))) if offending.any() else None
-    runner, leaves = Runner(lifting, wide=True, dims=recovery.dims), recovery.leaves([target])
-
-    def is_cured(given: Arrays) -> bool:
-        return bool(np.isfinite(runner.run([target], given)[target][offending]).all())
-
-    script = None if position is None else write_script(recovery, execution, target, position)
+    corner = recovery.corner or (0,) * offending.ndim
     if recovery.dims:
         notes.append("only a part of the tensors was kept, and that part is replayed")
-    corner = recovery.corner or (0,) * offending.ndim
-    outcome = Replay("unknown", "", execution, True, script=script, notes=notes)
-    outcome = replace(outcome, position=position and tuple(map(sum, zip(position, corner, strict=False))))
+    outcome = Replay("unknown", "", execution, True, notes=notes)
+    if position is not None:
+        script = write_script(recovery, execution, target, position)
+        outcome = replace(outcome, script=script, position=tuple(map(sum, zip(position, corner, strict=False))))
     try:
-        wide = runner.run([target], leaves)
-        finite = bool(np.isfinite(wide[target][offending]).all())
-        doubtful = [] if finite else doubtful_leaves(lifting, leaves, execution.step, is_cured)
+        wide, finite, doubtful = _in_float64(recovery, target, offending, execution.step)
     except Unsupported as error:
-        return replace(outcome, summary=f"it fails again as recorded, but cannot be run in float64: {error}")
+        return replace(outcome, summary=f"it runs again as recorded, but not in float64: {error}")
     outcome = replace(outcome, ops=compare(recovery, wide, execution, target, position))
     if position is None:
         return _conclude_finite(outcome)
     what = f"{op_phrase(execution.site)} gives {_kind(recovery.values[target][position])}"
     return _conclude(replace(outcome, finite_in_float64=None if doubtful else finite), what, recovery, doubtful)
+
+
+def _in_float64(recovery: Recovery, target: int, offending: Array, step: int) -> tuple[Arrays, bool, list[int]]:
+    """The values, whether the offending elements are finite, and if not, the leaves whose rounding may be to blame."""
+    for at in set(spurious_differences(recovery, target, step)) - {target}:
+        del recovery.computed[at]
+    runner, leaves = Runner(recovery.lifting, wide=True, dims=recovery.dims), recovery.leaves([target])
+
+    def is_cured(given: Arrays) -> bool:
+        return bool(np.isfinite(runner.run([target], given)[target][offending]).all())
+
+    wide = runner.run([target], leaves)
+    finite = bool(np.isfinite(wide[target][offending]).all())
+    return wide, finite, [] if finite else doubtful_leaves(recovery.lifting, leaves, step, is_cured)
 
 
 def _conclude_finite(outcome: Replay) -> Replay:
@@ -175,9 +200,8 @@ def _offending(recovery: Recovery, target: int, kinds: int) -> Array:
 
 def _not_replayed(recovery: Recovery, execution: Execution, target: int) -> Replay:
     lifting = recovery.lifting
-    blocked = [at for at in lifting.graph.reach([target], set(recovery.values) - {target}) if at in recovery.obstacles]
-    if blocked:
-        return Replay("unknown", _why_no_earlier(recovery, blocked[-1]), execution)
+    if target in recovery.obstacles:
+        return Replay("unknown", _why_no_earlier(recovery, target), execution)
     summary = f"the values that {_place(execution)} worked on were not kept"
     return Replay("unknown", summary, execution, advice=_advice(lifting.trace, execution))
 

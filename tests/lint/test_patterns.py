@@ -1,0 +1,154 @@
+"""Each unstable pattern as people write it in PyTorch, and the stable forms beside them."""
+
+import math
+
+import pytest
+import torch
+from support import record_source
+
+from eagerdbg.analysis.lint import lint
+from eagerdbg.engine import builtin_rules
+
+UNSTABLE = {
+    "log1p": ["torch.log(1 + p)", "(p + 1.0).log()", "torch.log(torch.ones_like(q) + q)", "q.clone().add_(1).log_()"],
+    "expm1": ["torch.exp(x) - 1", "-1 + y.exp()", "y.exp() - torch.tensor(1.0)", "1 - torch.exp(-p)"],
+    "softplus": ["torch.log(1 + torch.exp(x))", "torch.log1p(y.exp())", "(torch.exp(-x * y) + 1).log()"],
+    "logaddexp": ["torch.log(x.exp() + y.exp())"],
+    "logsumexp": [
+        "x.exp().sum().log()",
+        "torch.log(torch.exp(y / 0.1).sum(dim=1, keepdim=True))",
+        "x.exp().mean(0).log()",
+        "x.exp().sum(1).unsqueeze(1).log()",
+    ],
+    "softmax": [
+        "torch.exp(x) / torch.exp(x).sum(-1, keepdim=True)",
+        "(e := y.exp()) / e.sum(1).unsqueeze(1)",
+        "(e := y.exp()) / e.sum(1)[:, None].expand_as(e)",
+        "x[0].exp() / x[0].exp().sum()",
+    ],
+    "log-softmax": ["x.softmax(-1).log()", "torch.log(nn.Softmax(dim=0)(y))", "torch.log(y.exp() / y.exp().sum())"],
+    "log-sigmoid": ["x.sigmoid().log()", "torch.log(1 / (1 + torch.exp(-y)))"],
+    "log1m-sigmoid": ["torch.log(1 - torch.sigmoid(x))", "(-y.sigmoid() + 1).log()", "torch.log1p(-x.sigmoid())"],
+    "sigmoid": ["1 / (1 + torch.exp(-x))", "(1 + (-1 * y).exp()).reciprocal()", "1.0 / (1.0 + torch.exp(-3 * y))"],
+    "sigmoid-ratio": ["torch.exp(x) / (1 + torch.exp(x))"],
+    "tanh": ["(x.exp() - (-x).exp()) / (x.exp() + (-x).exp())", "((2 * y).exp() - 1) / ((2 * y).exp() + 1)"],
+    "log1m-tanh2": ["torch.log(1 - torch.tanh(x) ** 2)", "(1 - (t := y.tanh()) * t).log()"],
+    "log1m-exp": ["torch.log(1 - torch.exp(-p))", "torch.log1p(-(-q).exp())"],
+    "log-expm1": ["torch.log(torch.exp(p) - 1)", "q.expm1().log()"],
+    "exp-ratio": ["x.exp() / y.exp()"],
+    "log-prod": ["p.prod().log()", "torch.log(torch.prod(q, dim=1))"],
+    "variance": ["(x * x).mean() - x.mean() ** 2", "y.square().mean(0) - y.mean(0) * y.mean(0)"],
+    "hypot": ["torch.sqrt(x * x + y * y)", "(x[:, 0] ** 2 + x[:, 1].pow(2)) ** 0.5"],
+    "one-minus-cos": ["1 - torch.cos(x)"],
+    "masked-sqrt": [
+        "torch.where(x > 0, torch.sqrt(x), 0)",
+        "torch.where(y > 0, y.sqrt(), torch.zeros_like(y))",
+        "torch.where(x > 0.0, x**0.5, torch.tensor(0.0))",
+        "y.sqrt().masked_fill(y <= 0, 0.0)",
+    ],
+    "half-rms": [
+        "h / torch.sqrt((h * h).mean(-1, keepdim=True))",
+        "h * (h.pow(2).mean(-1, keepdim=True) + 1e-3).rsqrt()",
+    ],
+    "norm": ["torch.sqrt(torch.sum(x * x))", "(x - y).pow(2).sum(-1).sqrt()"],
+    "xlogx": ["p * torch.log(p)", "-q * q.log()", "-(p.log2() * p).sum()"],
+    "normalize": [
+        "x / x.norm()",
+        "y / torch.linalg.norm(y, dim=1, keepdim=True)",
+        "x / x.norm(p=2, dim=1).view(-1, 1)",
+        "y / y.square().sum(1, keepdim=True).sqrt()",
+    ],
+    "standardize": [
+        "(x - x.mean()) / x.std()",
+        "(y - y.mean(0)) / torch.sqrt(y.var(0, unbiased=False))",
+        "(x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True)",
+    ],
+    "acos": ["torch.acos(p)", "x.clamp(-1, 1).arccos()"],
+    "masked-softmax": ["torch.softmax(x + mask, dim=-1)", "F.softmax(mask[0] + y * 0.5, -1)"],
+}
+
+STABLE = """
+torch.log1p(p) + torch.expm1(x) + F.softplus(x) + torch.logaddexp(x, y) + F.logsigmoid(x) + x.sigmoid() + x.tanh()
+x.logsumexp(1, keepdim=True) + x.softmax(1) + x.log_softmax(1) + torch.hypot(x, y) + torch.xlogy(p, p)
+(e := (x - x.max(1, keepdim=True).values).exp()) / e.sum(1, keepdim=True)
+(m := y.amax(1, keepdim=True).detach()) + (y - m).exp().sum(1, keepdim=True).log()
+(m := x.max()) + torch.log(torch.exp(x - m).sum())
+(m := torch.maximum(x, y)) + torch.log((x - m).exp() + (y - m).exp())
+x.clamp(min=0) - x * p + torch.log1p(torch.exp(-x.abs()))
+y.relu() + torch.log(1 + torch.exp(-torch.abs(y)))
+torch.log(x.softmax(1) + 1e-8) + torch.log(x.sigmoid().clamp(min=1e-7))
+2 * (math.log(2) - x - F.softplus(-2 * x))
+torch.log(-torch.expm1(-p)) + p + torch.exp(x - y) + p.log().sum()
+((x - x.mean()) ** 2).mean() + x.var() + 2 * torch.sin(x / 2) ** 2
+torch.where(x > 0, torch.sqrt(torch.where(x > 0, x, 1)), 0)
+torch.where(y > 0, y.clamp(min=1e-12).sqrt(), 0)
+(h.float() / h.float().pow(2).mean(-1, keepdim=True).sqrt()).half()
+x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+((x * x).sum(1) + 1e-12).sqrt() + x.norm(dim=1)
+torch.sqrt(x * x + y * y + 1e-12)
+p * torch.log(torch.where(p == 0, 1, p)) + q * torch.log(q + 1e-9)
+(c := p.clamp(min=1e-12)) * c.log()
+F.normalize(x) + x / x.norm().clamp(min=1e-12) + y / (y.norm() + 1e-8)
+(x - x.mean()) / (x.std() + 1e-8) + (y - y.mean()) / torch.sqrt(y.var() + 1e-5) + F.layer_norm(x, (4,))
+torch.acos(x.clamp(-1 + 1e-6, 1 - 1e-6))
+torch.softmax(x + y, -1) + torch.softmax(x + mask.clamp(min=-1e9), -1)
+x.exp() / y.exp().sum()
+torch.log(one + p)
+F.cross_entropy(x, torch.tensor([0, 1, 2])) + F.binary_cross_entropy_with_logits(x, p) + F.kl_div(x, p, reduction="sum")
+F.cosine_similarity(x, y).sum() + F.gelu(x).sum() + F.elu(x).sum()
+"""
+
+PRELUDE = """\
+import math, torch, torch.nn.functional as F
+from torch import nn
+torch.manual_seed(0)
+x, y = (torch.randn(3, 4, requires_grad=True) for _ in "xy")
+p, q = (torch.rand(3, 4).mul(0.8).add(0.1).requires_grad_() for _ in "pq")
+h, mask = torch.randn(3, 4).half().requires_grad_(), torch.full((3, 4), -math.inf).triu(2)
+one = nn.Parameter(torch.ones(()))
+one.backward()
+torch.optim.SGD([one], lr=0).step()
+"""
+FIRST_LINE = PRELUDE.count("\n") + 1
+CASES = [(rule, formula) for rule, formulas in UNSTABLE.items() for formula in formulas]
+
+
+def findings_by_formula(folder, formulas):
+    program = PRELUDE + "".join(f"({formula}).sum().backward()\n" for formula in formulas)
+    found = {formula: [] for formula in formulas}
+    for finding in lint(record_source(folder, program).trace).findings:
+        found[formulas[finding.as_json()["line"] - FIRST_LINE]].append(finding)
+    return found
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    return findings_by_formula(tmp_path_factory.mktemp("unstable"), [formula for _, formula in CASES])
+
+
+def test_every_built_in_rule_has_a_case():
+    assert set(UNSTABLE) == {rule.name for rule in builtin_rules("unstable")}
+
+
+@pytest.mark.parametrize(("rule", "formula"), CASES)
+def test_a_pattern_is_found_once_on_its_line(found, rule, formula):
+    assert [(finding.rule, finding.count) for finding in found[formula]] == [(rule, 1)]
+
+
+def test_stable_forms_are_not_flagged(tmp_path):
+    found = findings_by_formula(tmp_path, STABLE.strip().splitlines())
+    assert {formula: [each.rule for each in findings] for formula, findings in found.items() if findings} == {}
+
+
+def test_no_fix_is_itself_flagged(found, tmp_path):
+    fixes = sorted({finding.fix for findings in found.values() for finding in findings if finding.rule != "half-rms"})
+    formulas = [f"(lambda x, y: {fix})(p, q)" for fix in fixes]
+    assert not [formula for formula, findings in findings_by_formula(tmp_path, formulas).items() if findings]
+
+
+def test_an_exact_fix_is_the_same_function_as_the_pattern_shown(found):
+    for finding in (each for findings in found.values() for each in findings if each.kind in ("exact", "edge")):
+        is_vector = "dim" not in finding.pattern and "dim=-1" in finding.fix
+        x, y = torch.rand((2, 4) if is_vector else (2, 3, 4), dtype=torch.float64) + 0.1
+        names = {"torch": torch, "math": math, "x": -x if finding.rule == "log1m-exp" else x, "y": y}
+        torch.testing.assert_close(eval(finding.fix, names), eval(finding.pattern, names), msg=finding.fix)
