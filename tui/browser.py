@@ -33,6 +33,10 @@ from eagerdbg.tui.widgets.chart import Chart
 _BAR_CELLS = 12
 
 
+def _progress(task: str, fraction: float) -> Text:
+    return Text(f"{task} {'█' * round(fraction * _BAR_CELLS):░<{_BAR_CELLS}} {fraction:.0%}", "yellow")
+
+
 class Browser(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = keys.bindings(keys.EVERYWHERE)
     HORIZONTAL_BREAKPOINTS = theme.WIDTHS
@@ -65,7 +69,7 @@ class Browser(Screen[None]):
 
     def _tick(self) -> None:
         self.loader.poll()
-        self._show_status()
+        self._show_bars()
 
     async def open(self, view: View) -> None:
         """A tab is mounted when it is first needed."""
@@ -76,18 +80,22 @@ class Browser(Screen[None]):
         view.take_focus()
         self._tabs.current = self.views.index(view)
         self._tabs.refresh()
-        self.shared.footer.offer(view.KEYS)
+        self._show_bars()
         if self.shared.reading:
             view.present(self.shared.reading)
 
     def watch_focused(self, focused: Widget | None) -> None:
         """A tab's keys work only while the focus is inside it, and a click on a picture or a hidden pane loses it."""
-        if focused is None and self.view.is_mounted:
-            self.call_later(lambda: self.focused or self.view.take_focus())
+        if focused is None:
+            self.call_later(self._refocus)
+
+    def _refocus(self) -> None:
+        if self.focused is None and self.view.is_mounted:
+            self.view.take_focus()
 
     def _read(self, reading: Reading) -> None:
         self.shared.reading = reading
-        self._show_status()
+        self._show_bars()
         self.view.present(reading)
         if (explanation := reading.explanation) and explanation.verdict != self._verdict:
             first, self._verdict = self._verdict is None, explanation.verdict
@@ -107,16 +115,17 @@ class Browser(Screen[None]):
         else:
             self.shared.say(message)
 
-    def _show_status(self) -> None:
+    def _show_bars(self) -> None:
+        self.shared.footer.offer(self.view.useful_keys())
+        name = plain(self.loader.path.absolute().name, "bold")
         if (reading := self.shared.reading) is None:
+            self._status.show([name, _progress("opening", self.loader.progress)])
             return
-        parts = [plain(reading.path.absolute().name, "bold"), Text(plural(len(reading.trace), "op"))]
+        parts = [name, Text(plural(len(reading.trace), "op"))]
         if len(reading.traces) > 1:
             parts.insert(1, plain(f"{process_name(reading.trace.labels)} (p for others)", "cyan"))
         if reading.indexing:
-            done = round(self.loader.progress * _BAR_CELLS)
-            bar = "█" * done + "░" * (_BAR_CELLS - done)
-            parts.append(Text(f"indexing {bar} {self.loader.progress:.0%}", "yellow"))
+            parts.append(_progress("indexing", self.loader.progress))
         elif reading.recent and self.loader.has_grown:
             parts.append(Text("● live", "bold green"))
         elif reading.facts:

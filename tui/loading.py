@@ -27,7 +27,6 @@ _EXPLAINED_AT_ONCE = 100_000  # Up to this many executions, the first screen wai
 class Reading:
     """All that is known of a run at one moment. The verdict and the facts come later than the rows."""
 
-    path: Path
     traces: list[Trace]
     trace: Trace  # The process on show.
     widths: Widths
@@ -75,10 +74,14 @@ class Loader:
         self.has_grown = False
         self._busy = False
         self._total_bytes = 1
+        self._opened = 0.0
 
     @property
     def progress(self) -> float:
-        pending = sum(trace.pending_bytes for trace in self.reading.traces) if self.reading else self._total_bytes
+        """Until there is a reading, that of a translation from another format or of another reader's indexing."""
+        if self.reading is None:
+            return self._opened
+        pending = sum(trace.pending_bytes for trace in self.reading.traces)
         self._total_bytes = max(self._total_bytes, pending + _FIRST_BYTES)
         return 1 - pending / self._total_bytes
 
@@ -95,35 +98,40 @@ class Loader:
         if (reading := self.reading) and reading.unfinished and not self._busy:
             self._submit(lambda: reading if last_written(self.path) == reading.written else self._open(_STRETCH_BYTES))
 
-    def _submit(self, work: Callable[[], Reading]) -> None:
+    def _submit(self, work: Callable[[], Reading], failed: Callable[[str], object] | None = None) -> None:
         self._busy = True
-        self._jobs.submit("load", work, self._arrived, self._gave_up)
+        self._jobs.submit("load", work, self._arrived, failed or self._gave_up)
 
     def _gave_up(self, message: str) -> None:
         self._busy = False
         self._failed(message)
 
     def _arrived(self, reading: Reading) -> None:
+        def unexplained(message: str) -> None:
+            self._arrived(replace(reading, explanation=Explanation("unknown", message), judged=True, chains={}))
+
         self._busy = False
-        if reading is not self.reading:
+        waits = not (reading.indexing or reading.judged) and sum(map(len, reading.traces)) <= _EXPLAINED_AT_ONCE
+        if reading is not self.reading and not waits:
             self.has_grown |= self.reading is not None and self.reading.written != reading.written
             self.reading = reading
             self._changed(reading)
-            if reading.indexing:
-                self._submit(lambda: self._open(_STRETCH_BYTES))
-            elif not reading.judged:
-                self._submit(lambda: _explained(reading))
+        if reading.indexing:
+            self._submit(lambda: self._open(_STRETCH_BYTES))
+        elif not reading.judged:
+            self._submit(lambda: _explained(reading), unexplained)
 
     def _open(self, budget: int) -> Reading:
-        written = last_written(self.path)
-        traces = open_processes(self.path, self._rank, budget=budget)
-        last = self.reading
+        written, last = last_written(self.path), self.reading
+        traces = open_processes(self.path, self._rank, self._note_progress, budget)
         trace = min(traces, key=lambda trace: (not len(trace), last is None or trace.folder != last.trace.folder))
-        reading = Reading(self.path, traces, trace, measure(trace), trend_of(trace), written)
+        reading = Reading(traces, trace, measure(trace), trend_of(trace), written)
         if last:  # Its verdict stays up until the next is ready.
-            reading = replace(reading, explanation=last.explanation, culprit=last.culprit, chains=last.chains)
-        small = not reading.indexing and sum(map(len, traces)) <= _EXPLAINED_AT_ONCE
-        return _explained(reading) if small else reading
+            return replace(reading, explanation=last.explanation, culprit=last.culprit, chains=last.chains)
+        return reading
+
+    def _note_progress(self, done: int, total: int) -> None:
+        self._opened = done / max(total, 1)
 
 
 def _explained(reading: Reading) -> Reading:

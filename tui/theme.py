@@ -5,8 +5,8 @@ from textual.color import Color
 from textual.theme import Theme
 
 # The classes that the style sheet knows a screen by, from so many columns or rows.
-TALL = 34
-WIDTHS = [(0, "-narrow"), (110, "-medium"), (160, "-wide")]
+WIDE, TALL = 160, 34
+WIDTHS = [(0, "-narrow"), (110, "-medium"), (WIDE, "-wide")]
 HEIGHTS = [(0, "-short"), (TALL, "-tall")]
 
 

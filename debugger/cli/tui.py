@@ -1,6 +1,7 @@
 """`eagerdbg tui`."""
 
 import argparse
+import gc
 import os
 import sys
 
@@ -36,6 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
     from eagerdbg.tui.views.diff import Comparison
 
     sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()  # A collection that walks all the imported modules holds the screen for several frames.
     comparison = Comparison(arguments.other, arguments.rtol, arguments.atol)
     app = BrowserApp(path, arguments.rank, comparison, arguments.light)
     if failure := app.run():

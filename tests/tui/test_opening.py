@@ -11,6 +11,7 @@ import threading
 import pytest
 from support import cli, record_source, write_script
 
+from eagerdbg.errors import EagerdbgError
 from eagerdbg.tui import browser, loading
 from eagerdbg.tui.views.diff import Comparison
 
@@ -61,7 +62,7 @@ async def test_it_opens_on_the_rank_with_the_cause(browse, tmp_path):
         environment = {**os.environ, "RANK": str(rank), "WORLD_SIZE": "2", "MASTER_PORT": "1"}
         assert cli("run", "-o", trace, script, input=factors, env=environment).returncode == 0
     async with browse(trace) as user:
-        assert "rank 1" in user.lines[0] and "●" in user.cursor_line
+        assert "rank 1" in user.lines[0] and "●" in user.cursor_line and " fix " in user.screen
         await user.press("p", "up", "enter")
         assert "rank 0" in user.lines[0] and "●" not in user.screen and "on rank 1" in user.screen
         await user.press("c")
@@ -76,10 +77,10 @@ async def test_rows_and_progress_show_before_the_index_is_whole(browse, tmp_path
     run = record_source(tmp_path, source)
     go_on, open_processes = threading.Event(), loading.open_processes
 
-    def slowly(path, rank, budget):
+    def slowly(path, rank, progress, budget):
         if budget == loading._STRETCH_BYTES:
             go_on.wait()
-        return open_processes(path, rank, budget=budget)
+        return open_processes(path, rank, progress, budget)
 
     monkeypatch.setattr(loading, "open_processes", slowly)
     monkeypatch.setattr("eagerdbg.trace.index.PERSIST_FROM_BYTES", 0)
@@ -93,6 +94,17 @@ async def test_rows_and_progress_show_before_the_index_is_whole(browse, tmp_path
         await user.settle()
         assert f"{len(run):,} ops" in user.screen and "indexing" not in user.screen
         assert (user.tab, user.index) == ("Ops", 2)
+
+
+async def test_the_ops_can_be_browsed_when_the_explanation_fails(browse, samples, monkeypatch):
+    def refuse(traces):
+        raise EagerdbgError("too many links")
+
+    monkeypatch.setattr(loading, "explain_run", refuse)
+    async with browse(samples / "healthy") as user:
+        assert "unknown: too many links" in user.screen
+        await user.press("2", "down")
+        assert user.index == 1
 
 
 async def test_an_empty_trace(browse, tmp_path):

@@ -122,6 +122,13 @@ async def test_source_and_stack_on_a_small_screen(browse, samples):
         assert "stack" in user.screen and "logistic.py:19 <module>" in user.screen
 
 
+async def test_a_tab_is_as_it_was_left(browse, samples):
+    async with browse(samples / "forward-fault") as user:
+        before = user.screen
+        await user.press("3", "2")
+        assert user.screen == before
+
+
 async def test_the_mouse(browse, samples):
     async with browse(samples / "forward-fault", (200, 50)) as user:
         log = user.index

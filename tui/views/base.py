@@ -56,6 +56,10 @@ class View(Container):
         """Called when the tab comes on screen, and for each new reading while it is there."""
         raise NotImplementedError
 
+    def useful_keys(self) -> Sequence[keys.Key]:
+        """Those for the footer."""
+        return self.KEYS
+
     def work(
         self, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[str], object] | None = None
     ) -> None:

@@ -166,7 +166,7 @@ def _listings_near(trace: Trace, index: int) -> tuple[str, list[Listing]]:
     graph_id = execution.site.graph_id
     if (recorded := read_computation(trace, graph_id)) is None:
         raise EagerdbgError(
-            f"#{found} {execution.site.op_type} ran the graph {graph_id}, which its framework built.\n"
+            f"#{found} {execution.site.op_type} belongs to the graph {graph_id}, which its framework built.\n"
             f"Only the engine's are kept. In the Ops tab, the filter graph:{graph_id} lists its executions."
         )
     # An embedded computation that ran has a record, and so a plan, of its own.

@@ -17,6 +17,7 @@ from eagerdbg.tui.dialogs import Chooser
 from eagerdbg.tui.loading import Reading
 from eagerdbg.tui.messages import OpenView
 from eagerdbg.tui.selection import Selection, apply_filter
+from eagerdbg.tui.theme import WIDE
 from eagerdbg.tui.views.base import Shared, View
 from eagerdbg.tui.widgets.chart import Trends
 from eagerdbg.tui.widgets.details import Details
@@ -58,10 +59,14 @@ class OpsView(View):
         self._cause = cause.place.index if cause and reading.culprit == here else None
         self._chain = reading.chains.get(here, [])
         if self.selection is not None and self.selection.trace.folder != reading.trace.folder:
-            self._history.clear()
+            self._history, self._at_cause = [], True
         self.trends.draw(reading.trend)
         self._show_verdict()
         self._apply(self._filter, patient=True)
+
+    def useful_keys(self) -> list[keys.Key]:
+        idle = {"s": self.screen.size.width >= WIDE, "F": not (self.shared.reading and self.shared.reading.unfinished)}
+        return [key for key in self.KEYS if not idle.get(key.label)]
 
     def on_resize(self) -> None:
         self._show_verdict()
@@ -77,11 +82,10 @@ class OpsView(View):
         """Filter the table. The cursor keeps to the selected execution, or the nearest to it."""
         if self.shared.reading is None:
             return
-        trace, self._filter = self.shared.reading.trace, text.strip()
-        if self._filter:
-            self.shared.jobs.submit(
-                "filter", lambda: apply_filter(trace, text.strip()), self._list, self._refused, patient
-            )
+        trace, text = self.shared.reading.trace, text.strip()
+        self._filter = text
+        if text:
+            self.shared.jobs.submit("filter", lambda: apply_filter(trace, text), self._list, self._refused, patient)
         else:
             self.shared.jobs.cancel("filter")
             self._list(Selection(trace))
@@ -190,11 +194,9 @@ class OpsView(View):
         self._walk(flow.counterparts)
 
     def action_nonfinite(self, direction: int) -> None:
-        side = "later" if direction > 0 else "earlier"
-        blind = self.selection and not self.selection.trace.mode.checks_health
-        otherwise = (
-            "this trace does not say which values are finite" if blind else f"no {side} op has a NaN or an infinity"
-        )
+        otherwise = f"no {'later' if direction > 0 else 'earlier'} op has a NaN or an infinity"
+        if self.selection and not self.selection.trace.mode.checks_health:
+            otherwise = "this trace does not say which values are finite"
         self._search(lambda selection, position: selection.next_nonfinite(position, direction), otherwise)
 
     def action_step(self, direction: int) -> None:
@@ -203,16 +205,13 @@ class OpsView(View):
 
     def action_chain(self, direction: int) -> None:
         here = self.shared.index or 0
-        ahead = [index for index in self._chain[::direction] if (index - here) * direction > 0]
-        if ahead:
+        chain = self._chain[::direction]
+        if ahead := [index for index in chain if (index - here) * direction > 0]:
             self.go_to(ahead[0])
+        elif chain:
+            self.shared.say(f"the chain {'ends' if direction > 0 else 'begins'} at #{chain[-1]}")
         else:
-            end = (
-                f"the chain {'ends' if direction > 0 else 'begins'} at #{self._chain[::direction][-1]}"
-                if self._chain
-                else ""
-            )
-            self.shared.say(end or "there is no fault, so there is no chain")
+            self.shared.say("there is no chain from a cause to damage here")
 
     def action_back(self) -> None:
         if not self._history:

@@ -1,6 +1,7 @@
 """The tabs that show an analysis as its command prints it, with a list of the ops that it names."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, ClassVar
 
 from rich.console import RenderableType
@@ -10,6 +11,7 @@ from textual.app import ComposeResult
 
 from eagerdbg.render.console import plain
 from eagerdbg.trace.model import Json
+from eagerdbg.trace.trace import Trace
 from eagerdbg.tui import keys
 from eagerdbg.tui.loading import Reading
 from eagerdbg.tui.messages import GoTo
@@ -27,7 +29,7 @@ class ReportView(View):
         super().__init__(shared)
         self.page = Page(shared.jobs, self.NAME.lower(), classes="first")
         self.table = OpsTable("the ops that it names")
-        self._indexes: list[int] = []
+        self._targets: list[tuple[int, Path]] = []
         self._asked: object = None
 
     def compose(self) -> ComposeResult:
@@ -37,9 +39,13 @@ class ReportView(View):
         """It runs in a job, and imports its analysis there, which keeps that out of the time to start."""
         raise NotImplementedError
 
+    def subject(self, reading: Reading) -> Trace:
+        """The process that the analysis is of."""
+        return reading.trace
+
     def present(self, reading: Reading) -> None:
-        if reading.indexing:
-            self.page.put(Text("This starts when the trace is indexed.", "dim"))
+        if reading.explanation is None:
+            self._show(reading, {}, Text("This starts when the trace is indexed.", "dim"))
         elif self._asked != reading.trace.folder:
             self._asked = reading.trace.folder
             self._show(reading, {}, Text(self.WAITING, "dim"))
@@ -50,17 +56,18 @@ class ReportView(View):
             )
 
     def _show(self, reading: Reading, data: Json, rendering: RenderableType) -> None:
-        rows = {index: reading.trace.row_of(index) for index in _sites_in(data)}
-        self._indexes = [index for index, row in rows.items() if row is not None]
+        trace = self.subject(reading)
+        rows = {index: trace.row_of(index) for index in _sites_in(data)}
+        self._targets = [(index, trace.folder) for index, row in rows.items() if row is not None]
         listed = [row for row in rows.values() if row is not None]
         self.page.put(rendering)
         self.table.display = bool(listed)
         self.table.styles.height = len(listed) + 1 + self.table.styles.gutter.height
-        self.table.list_ops(reading.trace, reading.widths, len(listed), listed.__getitem__, lambda _: Text("  "))
+        self.table.list_ops(trace, reading.widths, len(listed), listed.__getitem__, lambda _: Text("  "))
 
     @on(Lines.Chosen)
     def _chosen(self) -> None:
-        self.post_message(GoTo(self._indexes[self.table.cursor]))
+        self.post_message(GoTo(*self._targets[self.table.cursor]))
 
     def action_again(self) -> None:
         if self.shared.reading:
@@ -95,11 +102,15 @@ class ReplayView(ReportView):
     _index: int | None = None  # None for the fault.
 
     def analyse(self, reading: Reading) -> tuple[Json, RenderableType]:
-        from eagerdbg.analysis.replay import replay
+        from eagerdbg.analysis.replay import replay, replay_run
         from eagerdbg.render.replay import render_replay
 
-        result = replay(reading.trace, self._index)
+        result = replay_run(reading.traces) if self._index is None else replay(reading.trace, self._index)
         return result.as_json(), render_replay(result)
+
+    def subject(self, reading: Reading) -> Trace:
+        culprits = [trace for trace in reading.traces if trace.folder == reading.culprit]
+        return culprits[0] if culprits and self._index is None else reading.trace
 
     def action_replay(self, selected: bool) -> None:
         self._index = self.shared.index if selected else None

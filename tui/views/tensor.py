@@ -172,7 +172,9 @@ def _window_at(trace: Trace, tensor: Json, text: str, position: Position | None)
 
 def _why_not_kept(trace: Trace, tensor: Json) -> str:
     lines = [f"The elements of t{tensor['id']} were not kept."]
-    if trace.mode is not Mode.FULL_TENSOR:
+    if trace.translated:
+        lines += ["Of TensorFlow's dumps, only those made with tensor_debug_mode FULL_TENSOR hold them."]
+    elif trace.mode is not Mode.FULL_TENSOR:
         lines += [
             "A default trace keeps them only around an op that makes a NaN or an infinity.",
             "To keep them all, record with --mode full-tensor, and --steps A:B to limit the size.",

@@ -36,7 +36,7 @@ class Arena(Lines, can_focus=False):
         self.resized()
 
     def resized(self) -> None:
-        (lifetimes, instructions, selected), width, height = self._plan, self.room, max(self.size.height, 1)
+        (lifetimes, instructions, selected), width, height = self._plan, self.room, max(self.area.height, 1)
         total = max((life.offset + life.size for life in lifetimes.values()), default=0)
         cells = [[(" ", "")] * width for _ in range(height)]
         for position in sorted(lifetimes, key=lambda position: position == selected):

@@ -70,8 +70,9 @@ class Footer(Bar):
         self._message = Text()
 
     def offer(self, offered: Sequence[Key]) -> None:
-        self._keys = offered
-        self.refresh()
+        if offered != self._keys:
+            self._keys = offered
+            self.refresh()
 
     def say(self, message: Text) -> None:
         """It takes the place of the keys until it is taken back with an empty one."""

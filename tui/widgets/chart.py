@@ -107,7 +107,7 @@ class Chart(Lines, can_focus=False):
         self.resized()
 
     def resized(self) -> None:
-        width, height = self.room - _LABEL, self.size.height - 1
+        width, height = self.room - _LABEL, self.area.height - 1
         self._plotted = []
         if width > 4 and height > 0 and not np.isnan(self._values).all():
             self._columns = dot_columns(self.steps, width)
@@ -133,7 +133,7 @@ class Chart(Lines, can_focus=False):
             return line
         at = _LABEL + int(self._columns[self._at]) // 2
         pointer = Text("│", "dim") if line.plain[at] == " " else line[at : at + 1]
-        pointer.stylize("" if line.plain[at] == " " else "reverse")
+        pointer.stylize({" ": "", NOT_FINITE: "reverse"}.get(line.plain[at], "bold white"))
         return Text.assemble(line[:at], pointer, line[at + 1 :])
 
     def clicked(self, position: int, column: int, twice: bool) -> None:

@@ -72,7 +72,7 @@ class Source(Lines):
 
     def resized(self) -> None:
         lines, at = self._lines, self._ran - self._first
-        if not lines or not self.size.width:
+        if not lines or not self.area.width:
             self.show(0, lines.__getitem__, note="The trace does not hold this source." * bool(self._frame))
             return
         gutter = len(str(self._first + len(lines)))

@@ -25,6 +25,7 @@ class Details(Horizontal):
         super().__init__(classes=_TURNS[0])
         self._jobs = jobs
         self._shown: tuple[Trace, int | None] | None = None
+        self._index: int | None = -1
         self.op, self.source, self.stack = Page(jobs, "op", id="op"), Source(jobs, id="source"), Stack(id="stack")
 
     def compose(self) -> ComposeResult:
@@ -33,16 +34,22 @@ class Details(Horizontal):
     def show_op(self, trace: Trace, index: int | None) -> None:
         previous, self._shown = self._shown, (trace, index)
         if previous and previous[0].folder != trace.folder:
+            self._index = -1
             self.source.clear()
         if previous != self._shown:
-            moved = previous is None or (previous[0].folder, previous[1]) != (trace.folder, index)
-            self._jobs.submit(
-                f"details {id(self)}",
-                lambda: None if index is None else inspect(trace, index),
-                lambda facts: self._show_facts(facts, moved),
-            )
+            self.call_after_refresh(self._inspect)  # So that the cursor is drawn first, with the interpreter to itself.
 
-    def _show_facts(self, facts: Json | None, moved: bool) -> None:
+    def _inspect(self) -> None:
+        assert self._shown
+        trace, index = self._shown
+        self._jobs.submit(
+            f"details {id(self)}", lambda: None if index is None else inspect(trace, index), self._show_facts
+        )
+
+    def _show_facts(self, facts: Json | None) -> None:
+        """The same op of a run that has grown leaves the panes where the user scrolled them."""
+        index = facts["index"] if facts else None
+        moved, self._index = index != self._index, index
         if facts is None:
             self.op.set_title("op")
             self.op.put(Text())

@@ -100,7 +100,7 @@ class Picture(Lines, can_focus=False):
             self.painted = painted
             self.show(len(painted), self.line)
 
-        window, width, height = self.window, self.room, self.size.height
+        window, width, height = self.window, self.room, self.area.height
         if window and height:
             self._jobs.submit(f"picture {id(self)}", lambda: self.paint(window, width, height), done)
 

@@ -62,13 +62,18 @@ class Lines(ScrollView, can_focus=True, inherit_bindings=False):
         self.set_title(title)
 
     @property
+    def area(self) -> Size:
+        """A hidden pane has no size, and is not told of a resize when it comes back as it was."""
+        return self.size or self._seen_size
+
+    @property
     def room(self) -> int:
         """The width that a line may take, beside the cursor's mark and the scrollbar."""
-        return max(self.size.width - 1 - self.has_cursor, 1)
+        return max(self.area.width - 1 - self.has_cursor, 1)
 
     @property
     def page(self) -> int:
-        return max(self.size.height - bool(self._heading), 1)
+        return max(self.area.height - bool(self._heading), 1)
 
     def set_title(self, *parts: str | Text) -> None:
         """Textual would read a bare string as markup."""
@@ -111,8 +116,8 @@ class Lines(ScrollView, can_focus=True, inherit_bindings=False):
         self.scroll_target_y = self.scroll_y = max(min(position, self.count - self.page), 0)
 
     def on_resize(self) -> None:
-        if self.size != self._seen_size:  # Textual also sends this when only the number of lines changes.
-            self._seen_size = self.size
+        if self.area != self._seen_size:  # Textual also sends this when only the number of lines changes.
+            self._seen_size = self.area
             self.set_title(self._title_text)
             self._size_scrollbar()
             self.redraw()
@@ -132,7 +137,7 @@ class Lines(ScrollView, can_focus=True, inherit_bindings=False):
             cursor = Style(reverse=self.has_focus)
         else:
             cursor = Style(bgcolor=self.get_component_rich_style("lines--cursor").bgcolor)
-        if (look := _Look(self.rich_style, cursor, self.size.width)) != self._look:
+        if (look := _Look(self.rich_style, cursor, self.area.width)) != self._look:
             self._look = look
             self._strips.clear()
         return super().render_lines(crop)

@@ -32,8 +32,8 @@ class Page(Lines):
         self.make(lambda: content, rewind)
 
     def make(self, make: Callable[[], RenderableType], rewind: bool = True) -> None:
-        self._make, self._laid_out_for = make, self.size.width
-        if self.size.width:
+        self._make, self._laid_out_for = make, self.area.width
+        if self.area.width:
             width = self.room
             self._jobs.submit(
                 f"page {id(self)}",
@@ -43,7 +43,7 @@ class Page(Lines):
             )
 
     def resized(self) -> None:
-        if self.size.width != self._laid_out_for:
+        if self.area.width != self._laid_out_for:
             self.make(self._make, rewind=False)
 
     def _show_texts(self, texts: list[Text], rewind: bool) -> None:
