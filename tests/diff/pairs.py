@@ -572,7 +572,7 @@ DIFFERENT = {
             model(batch).pow(2).mean().backward()
             opt.step()
     """),
-    "best weights kept by reference": Pair("weights", "self.stem(batch)|load_state_dict", "stem.weight|step 1|step 3", """
+    "weights kept by reference": Pair("weights", "self.stem(batch)|load_state_dict", "stem.weight|step 1|step 3", """
         model = Net()
         fit(model, steps=range(2))
         best = model.state_dict() if B else copy.deepcopy(model.state_dict())

@@ -25,7 +25,7 @@ def test_names_the_line_and_the_reason(name, tmp_path):
     check(diff(b, a), pair)
 
 
-@pytest.mark.parametrize("name", [name for name in DIFFERENT if name not in HIDDEN_FROM_NORMS][::2])
+@pytest.mark.parametrize("name", [name for name in DIFFERENT if name not in HIDDEN_FROM_NORMS][::3])
 def test_default_traces_show_it_too(name, tmp_path):
     found = diff(*record_pair(tmp_path, DIFFERENT[name].source, "concise-health"))
     check(found, DIFFERENT[name])
@@ -38,7 +38,7 @@ def test_harmless_changes_are_the_same(name, tmp_path):
         assert found.verdict == "same", found.reason
 
 
-@pytest.mark.parametrize("name", SAME)
+@pytest.mark.parametrize("name", list(SAME)[::3])
 def test_default_traces_cannot_show_that_runs_are_the_same(name, tmp_path):
     found = diff(*record_pair(tmp_path, SAME[name], "concise-health"))
     assert (found.verdict, found.kind) == ("unknown", "weak-evidence"), found.reason

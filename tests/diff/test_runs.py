@@ -1,6 +1,8 @@
 """Tolerances, resumed and partial runs, other frameworks, and traces that cannot tell."""
 
 import math
+import os
+import shutil
 
 import pytest
 from diff.pairs import PRELUDE, record_pair, record_variant
@@ -208,11 +210,26 @@ def test_a_default_trace_against_a_full_one(tmp_path):
     assert "eps" in diff(full, record_variant(script, tmp_path / "other", True, "concise-health")).reason
 
 
-def test_a_trace_that_is_cut_short_is_not_called_the_same(tmp_path):
-    a, b = record_pair(tmp_path, "fit(Net())")
-    (notes,) = b.folder.glob("*.notes")
-    notes.write_bytes(notes.read_bytes()[:-5])
-    assert diff(a, eagerdbg.open(b.folder).trace).verdict == "unknown"
+@pytest.mark.parametrize("stream", ["notes", "execution"])
+def test_a_trace_that_is_cut_short_gets_no_made_up_cause(tmp_path, stream):
+    a, b = record_pair(tmp_path, "model = Net()\nfit(model, torch.optim.Adam(model.parameters()))")
+    for percent in (0, 10, 30, 50, 70, 90, 99):
+        copy = shutil.copytree(b.folder, tmp_path / str(percent), ignore=shutil.ignore_patterns("index"))
+        (file,) = copy.glob(f"*.{stream}")
+        os.truncate(file, file.stat().st_size * percent // 100)
+        cut = eagerdbg.open(copy).trace
+        assert diff(a, cut).verdict == diff(cut, a).verdict == "unknown", percent
+
+
+def test_a_run_that_crashes_ends_early(tmp_path):
+    script = write_script(
+        tmp_path, PRELUDE + "steps = iter([1, 1, not B, 1])\nfit(Net(lambda h: h * (1 // next(steps))))"
+    )
+    a = record_variant(script, tmp_path / "a", False)
+    with pytest.raises(ZeroDivisionError):
+        record_variant(script, tmp_path / "b", True)
+    found = diff(a, eagerdbg.open(tmp_path / "b").trace)
+    assert found.kind == "length" and "B ends with ZeroDivisionError" in found.reason, found.reason
 
 
 def test_a_hugging_face_model_under_two_attention_implementations(tmp_path):

@@ -40,7 +40,7 @@ class Alignment:
 def align(a: Flow, b: Flow, exact: bool) -> Alignment:
     contents = a.content(exact), b.content(exact)
     offset = _step_offset(a, b, contents)
-    steps = np.intersect1d(a.step, b.step + offset)
+    steps = np.intersect1d(_sound_steps(a), _sound_steps(b) + offset)
     sides = [
         Side(flow, step, np.isin(step, steps), np.full(len(flow), -1), np.zeros(len(flow), bool))
         for flow, step in ((a, a.step), (b, b.step + offset))
@@ -51,6 +51,15 @@ def align(a: Flow, b: Flow, exact: bool) -> Alignment:
         paired = np.flatnonzero(keys.side.partner >= 0)
         keys.side.same_code[paired] = keys.line[paired] == other.line[keys.side.partner[paired]]
     return Alignment(sides[0], sides[1], offset, steps)
+
+
+def _sound_steps(flow: Flow) -> Column:
+    """Those before the first op whose description was lost, and which would pass for another op."""
+    if flow.trace.complete:
+        return flow.step
+    lost = flow.by_site(lambda site: site.op_type == "<unknown>")
+    lost |= flow.any_result(flow.by_spec(lambda spec: spec.dtype == "unknown", bool))
+    return flow.step[flow.step < flow.step[lost].min()] if lost.any() else flow.step
 
 
 class _Keys:

@@ -85,7 +85,8 @@ def _reordered(both: Comparison, ours: int, last: int) -> str:
     a = both.a
     nodes = last + 1 + np.flatnonzero((a.by_site(is_draw) & (both.partner >= 0))[last + 1 :])
     for node in nodes[(nodes < ours) != (both.partner[nodes] < both.partner[ours])][:1]:
-        return f"the runs make the same draws in another order ({_name(a.site(node))} at {_callers(a.site(node))} has moved)"
+        site = a.site(node)
+        return f"the runs make the same draws in another order ({_name(site)} at {_callers(site)} has moved)"
     return ""
 
 

@@ -38,7 +38,7 @@ FIXES = {
     "drift": "compare without a tolerance to see where they begin",
     "unexplained": "record both runs with --mode full-health",
     "weak-evidence": "record both runs with --mode full-health",
-    "no-summaries": "record both runs with --mode full-health",
+    "no-summaries": "record both runs with `eagerdbg run --mode full-health`",
     "unrelated": "compare two runs of one program, or of a program and its port",
     "no-common-steps": "record the same steps of both runs",
 }

@@ -154,7 +154,8 @@ class Flow:
         if not len(storages):
             return np.zeros(self.missing + 1, bool)
         found = np.minimum(storages.searchsorted(self.storage), len(storages) - 1)
-        return (storages[found] == self.storage) & (np.arange(self.missing + 1) >= named[first][found])  # type: ignore[no-any-return]
+        since: Column = np.arange(self.missing + 1) >= named[first][found]
+        return since & np.equal(storages[found], self.storage)
 
     @cached_property
     def name_key(self) -> Column:

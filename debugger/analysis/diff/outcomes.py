@@ -123,8 +123,8 @@ def _is_update(flow: Flow) -> Column:
 
 
 def _final_state(both: Comparison) -> Iterator[Outcome]:
-    """The last values of parameters and buffers, which no later op compares."""
-    if both.tolerance:
+    """The last values of parameters and buffers, which no later op compares. A run cut short has none."""
+    if both.tolerance or any(not flow.trace.complete or flow.trace.notes.end.error for flow in both.flows):
         return
     ours, theirs = (_last_values(both, flow) for flow in both.flows)
     names = [name for name in ours if name in theirs]

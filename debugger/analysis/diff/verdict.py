@@ -53,8 +53,12 @@ def _obstacle(both: Comparison) -> Difference | None:
             reason = (
                 f"{flow.label} has no summaries of its tensors' values to compare (its mode is {flow.trace.mode.value})"
             )
+            if flow.trace.translated:
+                reason = f"{flow.label} was not written by eagerdbg, and has no norms or digests to compare"
             return Difference("unknown", "no-summaries", reason)
     if not len(both.alignment.steps):
+        if losses := [f"{flow.label}: {loss}" for flow in both.flows for loss in flow.trace.losses]:
+            return Difference("unknown", "incomplete", f"no step is whole in both traces ({'; '.join(losses)})")
         held = [f"{flow.label} holds {_steps(flow.step)}" for flow in both.flows]
         return Difference("unknown", "no-common-steps", f"the traces have no step in common: {' and '.join(held)}")
     if (share := _kinship(both)) < _KINSHIP:
@@ -149,7 +153,8 @@ def _agreement(both: Comparison) -> Difference:
     if not both.evidence.exact:
         within = f" beyond {both.tolerance}" if both.tolerance else ""
         reason = (
-            f"no difference{within} shows in the norms of the {where}, nor in the digests of inputs and initial weights; "
+            f"no difference{within} shows in the norms of the {where}, "
+            "nor in the digests of inputs and initial weights; "
             "but norms cannot show a sign flip, a transpose or a change in the last bits"
         )
         return Difference("unknown", "weak-evidence", reason)
