@@ -8,17 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from eagerdbg.render.console import Trimmed, file_line, plain
-from eagerdbg.trace.columns import Column
 from eagerdbg.trace.query import Matches, first_matches
 from eagerdbg.trace.trace import Trace
 
 _LISTED_RESULTS = 2
 _NUMBERS = ("rank", "index", "step")
 _KEPT_WHOLE = (*_NUMBERS, "phase")
-
-
-def render_executions(trace: Trace, rows: Column, limit: int) -> RenderableType:
-    return render_matches([Matches(trace, rows)], limit)
 
 
 def render_matches(matches: Sequence[Matches], limit: int) -> RenderableType:
