@@ -11,4 +11,6 @@ class StoppedAtFault(BaseException):
 
 def describe_error(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0][:500].encode(errors="replace").decode()
+    if isinstance(error, EagerdbgError):
+        return first_line
     return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

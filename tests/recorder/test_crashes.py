@@ -107,3 +107,10 @@ def test_a_bug_of_ours_warns_once_and_training_goes_on(tmp_path, capsys, monkeyp
     assert capsys.readouterr().err.count("ZeroDivisionError") == 1
     run = eagerdbg.open(tmp_path / "trace")
     assert (len(run), run.info().complete, run.explain().verdict) == (1, False, "unknown")
+
+
+def test_a_pytorch_that_is_too_old_is_named_and_left_alone(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.4.1"))
+    with eagerdbg.record(tmp_path / "trace"):
+        assert torch._C._len_torch_dispatch_stack() == 0
+    assert "PyTorch 2.4.1 is too old" in capsys.readouterr().err

@@ -2,7 +2,7 @@
 
 import gc
 import itertools
-import tracemalloc
+import sys
 import weakref
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import eagerdbg
+from eagerdbg.log.framing import varint
 from eagerdbg.log.layout import Arrival
 from eagerdbg.modes import Mode
 from eagerdbg.recorder import capsules, evidence
@@ -239,22 +240,20 @@ def test_memory_does_not_grow_with_the_steps(trace):
     model = nn.Linear(2, 2)
     optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
 
-    def memory_after(steps):
+    def blocks_after(steps):
         for _ in range(steps):
             optimizer.zero_grad()
             model(torch.ones(1, 2)).masked_fill(torch.tensor([True, False]), -np.inf).softmax(1)[0, 1].backward()
             optimizer.step()
         recording.recorder.drain(flush=True)
         gc.collect()  # Also empties the interpreter's free lists.
-        return tracemalloc.get_traced_memory()[0]
+        sys._clear_type_cache()
+        varint.cache_clear()  # Bounded, but slow to fill.
+        return sys.getallocatedblocks()
 
     with eagerdbg.record(trace) as recording:
-        tracemalloc.start()
-        try:
-            warm, later = memory_after(200), memory_after(800)
-        finally:
-            tracemalloc.stop()
-    assert later - warm < 100_000
+        warm, later = map(blocks_after, [200, 1000])
+    assert later - warm < 500
 
 
 def test_start_and_stop_span_calls(trace):

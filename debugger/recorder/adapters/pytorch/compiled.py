@@ -45,5 +45,7 @@ def _as_region(compiled: Callable[..., Any], graph_id: str) -> Callable[..., Any
                     make_backward_opaque(node, "torch.compile_backward", graph_id)
         return result
 
-    vars(region).update(getattr(compiled, "__dict__", {}) if not isinstance(compiled, torch.nn.Module) else {})
+    # Callers look for marks such as `_boxed_call`. Dynamo's own would lead it straight to the inner function.
+    marks = {} if isinstance(compiled, torch.nn.Module) else getattr(compiled, "__dict__", {})
+    vars(region).update({name: mark for name, mark in marks.items() if not name.startswith(("_torchdynamo", "__"))})
     return region

@@ -1,0 +1,69 @@
+"""Connects the parts of the adapter to PyTorch, so that `undo` takes every trace of them away again."""
+
+import threading
+from contextlib import ExitStack
+
+from eagerdbg.recorder.adapters.pytorch import presence, remedies, workers
+from eagerdbg.recorder.adapters.pytorch.accelerator import DeviceSummaries
+from eagerdbg.recorder.adapters.pytorch.backend import TorchBackend
+from eagerdbg.recorder.adapters.pytorch.compiled import follow_compilation
+from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
+from eagerdbg.recorder.adapters.pytorch.modules import MODULE_CALL, Modules
+from eagerdbg.recorder.adapters.pytorch.ops import Ops
+from eagerdbg.recorder.adapters.pytorch.readouts import watch_readouts
+from eagerdbg.recorder.adapters.pytorch.settings import watch_settings
+from eagerdbg.recorder.adapters.pytorch.trainers import follow_trainers
+from eagerdbg.recorder.adapters.pytorch.training import Training
+from eagerdbg.recorder.adapters.pytorch.watch import Watcher
+from eagerdbg.recorder.recorder import Recorder
+from eagerdbg.recorder.tensors import Tensors
+
+
+def connect(recorder: Recorder, undo: ExitStack) -> None:
+    ops, summaries = Ops(), DeviceSummaries(include_cpu=recorder.options.defer_on_cpu)
+    tensors = Tensors(recorder, TorchBackend(on_complex=ops.expect_complex), summaries)
+    recorder.stacks.module_call, recorder.stacks.enter_module = MODULE_CALL, Modules(tensors).enter
+    training = Training(tensors)
+    mode = RecordingMode(tensors, training, ops)
+
+    recorder.forward_history = mode.forward_ops.history
+    training.attach(undo)
+    watch_settings(recorder)
+    follow_trainers(recorder, undo)
+    follow_compilation(recorder.options.eager, undo)
+    summaries.stand_aside_for_graph_capture(undo)
+    workers.check_batches_from_workers(tensors, undo)
+    undo.callback(presence.remove, mode)
+    if recorder.options.watch:
+        watcher = training.watcher = Watcher(mode)
+        watcher.attach(undo)
+    else:
+        workers.follow_threads(lambda: RecordingMode(tensors, training, ops), undo)
+        remedies.keep_subclass_constructors(undo)
+        _stay_while_needed(mode, undo)
+
+
+def _stay_while_needed(mode: RecordingMode, undo: ExitStack) -> None:
+    """Outside the chosen steps the mode is gone, and so is all that slows ops down, so training runs at full speed.
+
+    It comes back after the update before a chosen step, since it takes an op to show where that step begins.
+    """
+    recorder, thread = mode.recorder, threading.get_ident()
+    while_present = undo.enter_context(ExitStack())
+
+    def adjust() -> None:
+        steps = recorder.steps
+        needed = recorder.recording or (steps.updated_at is not None and recorder.options.records(steps.current + 1))
+        if needed == mode.installed or threading.get_ident() != thread:
+            return
+        if needed:
+            presence.install(mode)
+            remedies.keep_plain_code_paths(while_present)
+            watch_readouts(mode.tensors, while_present)
+        elif presence.active_mode() is mode:  # Its own handler cannot remove it.
+            presence.remove(mode)
+            while_present.close()
+
+    mode.training.after_update = adjust
+    recorder.on_step.append(adjust)
+    adjust()
