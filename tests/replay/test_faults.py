@@ -38,6 +38,7 @@ FAULTS = [
     ("T([0.5, 0.0])", "x * x.log()", False, "xlogx"),
     ("T([0.5, 1.0])", "x.acos()", False, "acos"),
     ("T([0.5, 0.0])", "x**0.3", False, "guard-base"),
+    ("T([0.1, 0.1, 0.1]) * 7", "x / x.std()", False, "guard-divisor"),
     ("T([2.0])", "x.std()", False, "guard-spread"),
     ("T([[1.0, 2.0], [3.0, 4.0]])", "(x + T([[0.0, -math.inf], [-math.inf, -math.inf]])).softmax(1)", False, None),
     ("T([[1.0, 2.0]])", "F.cross_entropy(x, T([-100]))", False, None),
@@ -141,6 +142,11 @@ def test_a_tensor_too_large_to_keep_whole_is_replayed_in_part(tmp_path):
     assert (result.finite_in_float64, result.position) == (True, (1190, 5))
     assert len(result.script) < 500
     assert prints_nonfinite(result.script)
+
+
+def test_a_part_reaches_back_to_the_op_that_lost_the_precision(tmp_path):
+    result = replayed(tmp_path, "T([0.0, -200.0])", "(x + torch.zeros(600_000, 2)).softmax(1).log()")
+    assert (result.finite_in_float64, result.rewrite.after) == (True, (True, True))
 
 
 @pytest.mark.parametrize("source", ["print(T([1.0, math.nan]).sum().item())", "print(torch.ones(2).exp())"])

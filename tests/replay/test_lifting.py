@@ -1,5 +1,8 @@
 """The translations agree with PyTorch: each op is run again from a full-tensor trace, without the framework."""
 
+import math
+import random
+
 import numpy as np
 import pytest
 from support import record_source
@@ -7,6 +10,7 @@ from support import record_source
 from eagerdbg import engine
 from eagerdbg.analysis.lifting import lift
 from eagerdbg.analysis.lifting.graph import Unsupported
+from eagerdbg.analysis.lint import lint
 from eagerdbg.analysis.replay import replay
 from eagerdbg.analysis.replay.running import Runner
 
@@ -81,3 +85,16 @@ def test_a_finite_slice_reports_the_first_op_beyond_tolerance(tmp_path):
     )
     assert result.first_beyond_tolerance.in_float64 == 0.25
     assert [op.execution.index for op in replay(trace, last, since=last).ops] == [last]
+
+
+def test_arguments_of_any_type_are_refused_without_an_exception(trace, monkeypatch):
+    rng, recorded = random.Random(0), trace.arguments
+    odd = [None, "text", -1, 10**30, 1e308, math.nan, [], [[], 7], {"operand": 99}, {"operand": 0}, {"slice": 1}, True]
+
+    def spoiled(execution):
+        return {name: rng.choice(odd) if rng.random() < 0.3 else each for name, each in recorded(execution).items()}
+
+    monkeypatch.setattr(trace, "arguments", spoiled)
+    verdicts = {replay(trace, index).verdict for index in list(range(len(trace))) * 3}
+    assert verdicts == {"finite", "unknown"}
+    assert {lint(trace).verdict for _ in range(10)} <= {"stable", "unstable"}

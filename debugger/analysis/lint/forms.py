@@ -1,6 +1,7 @@
 """One form for the many ways in which programs and frameworks write the same thing, so that one rule finds them all."""
 
 from eagerdbg.analysis.lifting import Expr, Graph
+from eagerdbg.engine.ops.table import broadcast_dims
 from eagerdbg.engine.shapes import Attrs, Dims
 from eagerdbg.families import ELEMENTWISE
 
@@ -12,7 +13,8 @@ _MIRRORED = {"lt": "gt", "le": "ge"}
 class NormalGraph(Graph):
     def build(self, op: str, operands: list[Expr], attrs: Attrs, dtype: str, dims: Dims) -> Expr:
         if op in _BROADCASTING:
-            operands = [each.operands[0] if each.node.op == "broadcast" else each for each in operands]
+            sources = [each.operands[0] if each.node.op == "broadcast" else each for each in operands]
+            operands = sources if broadcast_dims(*(each.shape for each in sources)) == dims else operands
         simpler = self._with_axes_kept(operands[0], dims) if op == "reshape" else self._simpler(op, operands)
         if simpler is not None and simpler.shape == dims and simpler.node.dtype == dtype:
             return simpler

@@ -8,6 +8,7 @@ import functools
 import importlib
 import importlib.util
 import keyword
+import math
 import re
 import warnings
 from collections.abc import Callable
@@ -25,25 +26,28 @@ from eagerdbg.families import ELEMENTWISE
 
 # By common name.
 _PURE_NAMES = """
-    addmm addmv angle asinh atan attention average avg_pool1d avg_pool2d avg_pool3d baddbmm batch_norm
-    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits cdist cdist_backward
-    cdist_forward ceil celu cholesky cholesky_ex cholesky_solve conv copysign corrcoef cov cross cross_entropy ctc_loss
-    cumprod cumsum det diag diag_embed diagonal diff dist div_no_nan eigh eigvalsh elu_backward entr erfc erfcx
-    euclidean_dist exp2 float_power floor floor_divide fmax fmin fused_rms_norm gammaln gelu_backward group_norm
-    hardsigmoid hardswish hardtanh hardtanh_backward huber_loss huber_loss_backward i0 i1 igamma igammac inner inv
-    inv_ex kl_div l1_loss layer_norm ldexp leaky_relu leaky_relu_backward linear log_ndtr log_sigmoid
-    log_sigmoid_backward log_sigmoid_forward log_softmax log_softmax_backward_data logaddexp2 logcumsumexp
-    logit_backward logsumexp matmul matrix_exp matrix_inverse max mean median min mish mish_backward mse_loss
-    mse_loss_backward nan_to_num nanmax nanmean nanmedian nanmin nanstd nansum nanvar native_batch_norm_backward
-    native_group_norm_backward native_layer_norm_backward ndtri nll_loss_backward norm outer pdist_forward pinv
-    polygamma prod qr renorm rms_norm round scaled_dot_product_flash_attention_for_cpu_backward sgn sign silu_backward
-    sinc slogdet smooth_l1_loss smooth_l1_loss_backward soft_margin_loss softmax softmax_backward_data softplus_backward
-    solve solve_ex solve_triangular std std_mean sum svd trace tril triu var var_mean weight_norm_interface
+    adaptive_avg_pool2d adaptive_avg_pool3d addmm addmv angle asinh atan attention average avg_pool1d avg_pool2d
+    avg_pool3d baddbmm batch_norm binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits
+    cdist cdist_backward cdist_forward ceil celu cholesky cholesky_ex cholesky_solve conv copysign corrcoef cov cross
+    cross_entropy ctc_loss cummax cummin cumprod cumsum det diag diag_embed diagonal diff dist div_no_nan eigh eigvalsh
+    elu_backward entr erfc erfcx euclidean_dist exp2 flip float_power floor floor_divide fmax fmin fused_rms_norm
+    gammaln gelu_backward glu group_norm hardsigmoid hardswish hardtanh hardtanh_backward huber_loss huber_loss_backward
+    i0 i1 igamma igammac index_add inner inv inv_ex kl_div kron l1_loss layer_norm ldexp leaky_relu leaky_relu_backward
+    log_ndtr log_sigmoid log_sigmoid_backward log_sigmoid_forward log_softmax log_softmax_backward_data logaddexp2
+    logcumsumexp logdet logit_backward logsumexp lstsq matmul matrix_exp matrix_inverse max mean median min mish
+    mish_backward mse_loss mse_loss_backward multi_margin_loss multilabel_margin_loss_forward nan_to_num nanmax nanmean
+    nanmedian nanmin nanstd nansum nanvar native_batch_norm_backward native_group_norm_backward
+    native_layer_norm_backward ndtri nll_loss_backward norm outer pdist_forward percentile pinv polygamma prelu_kernel
+    prod qr quantile renorm repeat rms_norm roll round scaled_dot_product_flash_attention_for_cpu_backward scatter_add
+    scatter_reduce sgn sign silu_backward sinc slogdet smooth_l1_loss smooth_l1_loss_backward soft_margin_loss softmax
+    softmax_backward_data softplus_backward solve solve_ex solve_triangular std std_mean sum svd tensordot tile trace
+    tril triu upsample_bicubic2d upsample_bilinear2d upsample_linear1d var var_mean vdot weight_norm_interface
     weight_norm_interface_backward xdivy xlog1py zeta
 """
 _PURE = ELEMENTWISE - {"cast", "unscale"} | set(_PURE_NAMES.split())
 _WORDS = {"none", "mean", "sum", "tanh", "floor", "trunc", "fro", "nuc", "L", "U", "reduced", "NHWC", "NCHW"}
 _DTYPES = (*FLOATS, "bool", "int32", "int64")
+_SMALL = 1 << 12
 _OMITTED = {"out", "device", "layout", "pin_memory", "memory_format", "name", "T"}
 
 
@@ -151,6 +155,10 @@ def _plan(call: Call) -> _Plan:
         raise Unsupported("it is not among the ops that are safe to run for a trace")
     if any(each.node.dtype not in (*_DTYPES, "uint8") for each in call.operands):
         raise Unsupported("its dtype is not supported")
+    largest = max(_SMALL, call.result.size, *(each.size for each in call.operands))
+    for sizes in (each for each in call.arguments.values() if isinstance(each, list)):
+        if math.prod(abs(size) or 1 for size in sizes if isinstance(size, int)) > largest:
+            raise Unsupported("its sizes are out of proportion to its tensors")
     framework, name = found[0]
     named = {name: each for name, each in call.arguments.items() if name not in _OMITTED}
     positional = []

@@ -6,15 +6,18 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from eagerdbg.analysis.lifting import Lifting
+from eagerdbg.analysis.lifting.calls import Call
 from eagerdbg.analysis.lifting.graph import FLOATS, FOREIGN, INPUT, SCALAR, Unsupported, held_as
 from eagerdbg.analysis.replay import native
 from eagerdbg.analysis.replay.narrowing import Narrowing
 from eagerdbg.analysis.replay.running import Arrays, Runner
 from eagerdbg.engine.shapes import Array, Dims
+from eagerdbg.families import ELEMENTWISE
 from eagerdbg.log.layout import CHECKED
 from eagerdbg.trace.model import KeptValue
 
 MAX_ELEMENTS = 1 << 26  # Of one node.
+_WITHIN_A_PART = ELEMENTWISE | {"log_softmax", "softmax", "where"}
 _AGREEMENT = {"float16": 0.02, "bfloat16": 0.1}  # Sums in another order differ, but a wrong translation by far more.
 
 
@@ -26,7 +29,7 @@ class Recovery:
         self.values: Arrays = {}  # Kept, or else computed.
         self.computed: Arrays = {}  # From the operands' values, and in agreement with the trace.
         self.obstacles: dict[int, str] = {}  # Why an op was not run, though its operands' values are known.
-        self.spared_framework = False  # Importing one takes seconds, so it is tried second.
+        self.needs_framework = False  # Importing one takes seconds, so it is tried second.
         self.dims: dict[int, Dims] = {}  # Of the nodes that were cut down, because only a part was kept.
         self.corner: Dims = ()  # Where the first root's part begins.
         self._use_framework = use_framework
@@ -43,13 +46,28 @@ class Recovery:
         reached = self.graph.reach(roots, stops)
         return {at: self.values[at] for at in reached if at in stops and self.graph.nodes[at].op != SCALAR}
 
+    def _earliest(self, root: int, kept: Collection[int]) -> set[int]:
+        """The kept nodes to start a part from. An op that moves elements about would need more than a part."""
+        known, leaves = set[int](), set[int]()
+        for at in self.graph.reach([root]):
+            node = self.graph.nodes[at]
+            follows = node.op != INPUT and known.issuperset(node.operands)
+            if follows or at in kept:
+                known.add(at)
+            if at in kept and not (follows and node.op in _WITHIN_A_PART):
+                leaves.add(at)
+        return leaves
+
     def _recover_part(self, root: int, kept: dict[int, KeptValue]) -> None:
         box = [range(start, start + size) for start, size in zip(kept[root].start, kept[root].array.shape, strict=True)]
-        leaves = set(kept) - {root}
-        narrowing = Narrowing(self.lifting, root, leaves, box)
-        self.dims, self.corner = narrowing.dims, tuple(each[0] if each else 0 for each in narrowing.positions(root))
-        parts = {at: narrowing.cut(at, kept[at]) for at in self.dims if at in kept}
-        self._recover(list(self.dims), {at: part for at, part in parts.items() if part is not None})
+        for leaves in (self._earliest(root, kept), set(kept)):
+            narrowing = Narrowing(self.lifting, root, leaves - {root}, box)
+            self.values, self.computed, self.obstacles, self.dims = {}, {}, {}, narrowing.dims
+            self.corner = tuple(each[0] if each else 0 for each in narrowing.positions(root))
+            parts = {at: narrowing.cut(at, kept[at]) for at in self.dims if at in kept}
+            self._recover(list(self.dims), {at: part for at, part in parts.items() if part is not None})
+            if root in self.computed:
+                return
 
     def _recover(self, nodes: list[int], kept: Arrays) -> None:
         runner = Runner(self.lifting, dims=self.dims)
@@ -67,18 +85,33 @@ class Recovery:
         node, dims = self.graph.nodes[at], self.dims.get(at, self.graph.dims[at])
         if math.prod(dims) > MAX_ELEMENTS:
             raise Unsupported(f"its result has more than {MAX_ELEMENTS:,} elements")
-        if node.op == FOREIGN:
-            calls = self.lifting.calls.get(at)
-            if refusal := native.refusal(calls[0]) if calls else "it is not known":
-                raise Unsupported(f"{self.lifting.refusals[at]}, and {refusal}")
-            self.spared_framework |= not self._use_framework
-            if not self._use_framework:
-                return
+        if node.op == FOREIGN and not self._may_use_framework(at):
+            return
         operands = {each: self.values[each] for each in node.operands if self.graph.nodes[each].op != SCALAR}
         result = runner.run([at], operands)[at]
-        if result.shape != dims or not self._agrees(at, result, kept):
+        if result.shape == dims and self._agrees(at, result, kept):
+            self.computed[at] = result
+        elif node.op != FOREIGN and (call := self._whole_call(at)):
+            # The framework's kernel rounds in its own way, as when it finds a variance of exactly 0.
+            self.needs_framework = True
+            if self._use_framework:
+                self.graph.nodes[at] = node._replace(op=FOREIGN, operands=[each.at for each in call.operands], attrs={})
+                self._compute(runner, at, kept)
+        else:
             raise Unsupported("running it again gives another result")
-        self.computed[at] = result
+
+    def _may_use_framework(self, at: int) -> bool:
+        calls = self.lifting.calls.get(at)
+        if refusal := native.refusal(calls[0]) if calls else "it is not known":
+            raise Unsupported(f"{self.lifting.refusals.get(at, 'the engine lacks this op')}, and {refusal}")
+        self.needs_framework = True
+        return self._use_framework
+
+    def _whole_call(self, at: int) -> Call | None:
+        """The recorded op behind the node, if its framework can run it on known values."""
+        calls = self.lifting.calls.get(at)
+        is_known = calls and all(each.at in self.values for each in calls[0].operands)
+        return calls[0] if calls and is_known and native.refusal(calls[0]) is None else None
 
     def _agrees(self, at: int, result: Array, kept: Array | None) -> bool:
         node = self.graph.nodes[at]

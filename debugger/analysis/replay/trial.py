@@ -27,7 +27,7 @@ def _trial(suggestion: Suggestion, use_framework: bool) -> Trial:
     match = suggestion.match
     operands = [each.at for each in match.symbols.values() if each.node.op != SCALAR]
     values = Recovery(match.lifting, operands, use_framework).values if operands else {}
-    given = {at: values[at] for at in operands if at in values and values[at].shape == match.lifting.graph.dims[at]}
+    given = {at: values[at] for at in operands if at in values}
     before = after = None
     if match.rewrite is not None and len(given) == len(set(operands)):
         before, after = (_finiteness(match.lifting, root.at, given) for root in _roots(suggestion, match.rewrite))

@@ -92,7 +92,7 @@ def _replay(trace: Trace, execution: Execution, result: Tensor, since: int | Non
     for use_framework in (False, True):
         recovery = Recovery(lifting, [root for root in roots if root is not None], use_framework)
         outcome = _judge(recovery, execution, result)
-        if outcome.finite_in_float64 or not recovery.spared_framework:
+        if outcome.finite_in_float64 or not recovery.needs_framework:
             break
     if outcome.reproduced and result.nonfinite:
         outcome = replace(outcome, rewrite=try_rewrite(trace, execution, use_framework))
