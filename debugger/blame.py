@@ -77,7 +77,7 @@ def constant_kinds(argument: object) -> int:
 
 def blame_result(op: Operation, result: Suspect, operands: Operands) -> Blames:
     """`operands` are the non-finite ones."""
-    if op.name == "enter":
+    if op.name in families.ENTRIES:
         entered = blame_arrival(Arrival.ENTERED, result, operands)
         return {kind: each._replace(habitual=each.habitual or bool(op.habits & kind)) for kind, each in entered.items()}
     return {kind: _blame_kind(op, result, kind, operands) for kind in kinds_in(result.flags)}
@@ -182,7 +182,7 @@ def harmful(role: int, blames: Blames, step_skipped: bool) -> Blame | None:
 
 def _is_harmful(role: int, kind: int, blame: Blame, step_skipped: bool) -> bool:
     # Masks and markers are kept in buffers, looked at and printed. They do harm once they mix with other numbers.
-    intended = (blame.source <= Source.DATA or blame.masklike) and not blame.spread
+    intended = (blame.source <= Source.DATA or (blame.masklike and role != Role.READ)) and not blame.spread
     if role == Role.LOSS:
         return True
     if role == Role.GRADIENT:

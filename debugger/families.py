@@ -5,6 +5,8 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+# Ops that bring data in. `set` attaches a storage that a checkpoint or a worker has filled.
+ENTRIES = _names("enter set")
 # Ops whose results are elements of their operands, unchanged.
 MOVES = _names("""
     as_strided block_diag broadcast concat constant_pad_nd copy diag_embed diagonal enter fill flip gather identity

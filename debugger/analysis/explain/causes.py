@@ -11,7 +11,7 @@ from eagerdbg.analysis.explain.growth import Runaway, find_runaway
 from eagerdbg.analysis.explain.harm import Harm, Harms
 from eagerdbg.analysis.explain.overflows import trace_size, with_source_of_size
 from eagerdbg.analysis.explain.route import Hop, hops_to
-from eagerdbg.analysis.explain.scans import row_at
+from eagerdbg.analysis.explain.scans import spoiled_derivative
 from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.explain.wording import line_of, number, op_at_line, op_phrase
 from eagerdbg.blame import Source, most_suspect
@@ -73,13 +73,24 @@ def _computed(harms: Harms, harm: Harm, detours: int) -> Cause | None:
     if scene.execution.site.graph_id and cause.kind in ("overflow", "undefined") and not is_single_op(scene.name):
         return _inside_graph(scene, cause)
     if scene.execution.site.phase == "forward" and _works_on_a_gradient(scene):
-        cause = replace(cause, place=_as_update(cause.place))
+        cause = replace(cause, place=cause.place.in_phase("optimizer"))
+    cause = _with_rewrite(scene, cause)
     if mask:
         cause = cause.adding(f"; the mask is written at {masks.line_that_made(trace, trace.tensor(mask))}")
     revival = next((hop for hop in hops if hop.tensor.id == blame.revived and hop.execution.site.derivative), None)
     if revival and not cause.place.site.derivative and _has_loss_between(trace, scene.execution, revival.execution):
         return _discarded(trace, cause, scene.execution, revival)
     return cause
+
+
+def _with_rewrite(scene: Scene, cause: Cause) -> Cause:
+    from eagerdbg.analysis.lint import suggest_rewrite  # It loads the engine, which a healthy run has no use for.
+
+    found = suggest_rewrite(scene.trace, scene.execution)
+    if found is None:
+        return cause
+    other = f"; or {cause.fix}" if found.kind == "changes" or cause.kind == "fully-masked-row" else ""
+    return replace(cause, fix=f"write `{found.pattern}` as `{found.fix}`{other}", rule=found.rule)
 
 
 def _has_loss_between(trace: Trace, first: Execution, last: Execution) -> bool:
@@ -92,15 +103,13 @@ def _discarded(trace: Trace, cause: Cause, origin: Execution, revival: Hop) -> C
     """The forward pass threw the value away, so the user first sees it in a gradient."""
     backward: Execution | None = revival.execution
     if revival.execution.site.stack.user_frame != origin.site.stack.user_frame:
-        start = row_at(trace, origin.index)
-        rows = np.flatnonzero((trace.ops["forward"][start:] == origin.index) & (trace.ops["flags"][start:] != 0))
-        backward = trace.execution_at(start + int(rows[0])) if len(rows) else None
+        backward = spoiled_derivative(trace, origin)
     user = op_phrase(backward.site) if backward else op_at_line(revival.execution.site)
     return replace(
         cause,
         place=Place.of(backward) if backward else cause.place,
         reason=f"{cause.reason}. The forward pass discards or absorbs it, but {user} uses it all the same",
-        fix=f"{cause.fix}. {BEFORE_NOT_AFTER}",
+        fix=cause.fix if cause.rule else f"{cause.fix}. {BEFORE_NOT_AFTER}",
     )
 
 
@@ -129,7 +138,7 @@ def _runaway(runaway: Runaway, effect: str, step: int) -> Cause:
         f"{number(runaway.first_norm)} to {number(runaway.last_norm)}, until {effect} in step {step}"
     )
     fix = "lower the learning rate; clipping the gradients and normalising the inputs help too"
-    return Cause(_as_update(Place.of(runaway.update)), "runaway-growth", text, fix)
+    return Cause(Place.of(runaway.update).in_phase("optimizer"), "runaway-growth", text, fix)
 
 
 def _works_on_a_gradient(scene: Scene) -> bool:
@@ -137,11 +146,6 @@ def _works_on_a_gradient(scene: Scene) -> bool:
     makers = [maker for argument in range(2) for maker in scene.makers(argument)]
     tensors = [*scene.operands, *(scene.trace.tensor(each) for maker in makers for each in maker.inputs[:2])]
     return any(scene.trace.name_of(tensor).endswith(".grad") for tensor in tensors)
-
-
-def _as_update(place: Place) -> Place:
-    """For a part of the update that the program writes itself, which a recorder cannot always tell as it runs."""
-    return replace(place, site=replace(place.site, phase="optimizer"))
 
 
 def _inside_graph(scene: Scene, cause: Cause) -> Cause:

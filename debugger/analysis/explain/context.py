@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 
+from eagerdbg.analysis.explain.findings import place_of
 from eagerdbg.analysis.explain.harm import Harms
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.scans import row_at
-from eagerdbg.analysis.explain.wording import line_of, op_phrase, plural
+from eagerdbg.analysis.explain.wording import line_of, op_at_line, op_phrase, plural
 from eagerdbg.blame import Source
+from eagerdbg.families import ENTRIES
 from eagerdbg.log.layout import KIND_NAMES
 from eagerdbg.trace.model import Execution
 
@@ -21,6 +23,8 @@ def harmless_values(harms: Harms, before: int | None = None, named: str = "") ->
     end = len(trace) if before is None else row_at(trace, before)
     rows = habits.novelties[habits.novelties < end][:_MAX_SITES]
     totals: Counter[str] = Counter()
+    notes = _earlier_read(harms, before)
+    named = " ".join([named, *notes])
     for row, count in zip(rows.tolist(), habits.repeats(rows, end).tolist(), strict=True):
         execution = trace.execution_at(row)
         line = line_of(execution.site.stack)
@@ -28,18 +32,28 @@ def harmless_values(harms: Harms, before: int | None = None, named: str = "") ->
         shown = not execution.site.derivative and not re.search(rf"{re.escape(line)}\b", named)
         if shown and (what := _made_here(harms.lineage, execution)):
             totals[f"{what} at {line}"] += count
-    notes = [f"{what} did no harm ({plural(count, 'time')})" for what, count in list(totals.items())[:LISTED]]
+    notes += [f"{what} did no harm ({plural(count, 'time')})" for what, count in list(totals.items())[:LISTED]]
     last_step = int(trace.ops["step"][end]) if end < len(trace) else None
     if skips := sum(last_step is None or step < last_step for step in harms.skipped_steps):
         notes.append(f"the loss scaler skipped {plural(skips, 'step')} whose gradients overflowed, as it is meant to")
     return notes
 
 
+def _earlier_read(harms: Harms, before: int | None) -> list[str]:
+    """A lesser fault of its own, which must not be called harmless."""
+    read = None if before is None else harms.read_out()
+    place = place_of(harms.trace, harms.trace.tensor(read.blame.origin)) if read else None
+    if before is None or read is None or place is None or read.mark.index_ > before:
+        return []
+    kind = KIND_NAMES[read.blame.kind]
+    return [f"before that, {kind} from {op_at_line(place.site)} was read at {line_of(read.mark.stack)}"]
+
+
 def _made_here(lineage: Lineage, execution: Execution) -> str | None:
     for number in execution.outputs:
         for kind, blame in lineage.blames(number).items():
             if blame.origin == number:
-                entered = execution.site.name == "enter"
+                entered = execution.site.name in ENTRIES
                 how = "in the data" if entered and blame.source is Source.DATA else "written on purpose"
                 computed = blame.source is Source.COMPUTED
                 return f"{KIND_NAMES[kind]} {f'from {op_phrase(execution.site)}' if computed else how}"

@@ -21,6 +21,10 @@ class Place:
             return cls(where.index, where.step, where.site)
         return cls(where.index, where.step, Site("", "data", where.stack, where.stack))
 
+    def in_phase(self, phase: str) -> "Place":
+        """For what a recorder cannot always tell as it runs, such as an update that the program writes itself."""
+        return replace(self, site=replace(self.site, phase=phase))
+
     def as_json(self) -> Json:
         return {"index": self.index, "step": self.step, **self.site.as_json()}
 
@@ -64,6 +68,7 @@ class Cause:
     elements: tuple[Element, ...] = ()  # The first few offending ones.
     samples: tuple[int, ...] = ()  # The rows of the batch that they belong to, when those are few.
     operands: tuple[Operand, ...] = ()
+    rule: str | None = None  # The lint rule that the fix comes from.
 
     def adding(self, words: str) -> "Cause":
         return replace(self, reason=self.reason + words)
@@ -74,6 +79,7 @@ class Cause:
             "kind": self.kind,
             "reason": self.reason,
             "fix": self.fix,
+            "rule": self.rule,
             "elements": [{**vars(element), "position": list(element.position)} for element in self.elements],
             "samples": list(self.samples),
             "operands": [operand.as_json() for operand in self.operands],

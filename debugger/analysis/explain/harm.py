@@ -10,6 +10,7 @@ from eagerdbg import blame
 from eagerdbg.analysis.explain.findings import place_of
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.scans import flags_of, rows_named
+from eagerdbg.analysis.explain.scene import is_made_from_constants
 from eagerdbg.blame import Blame
 from eagerdbg.families import IGNORES_NAN
 from eagerdbg.log.layout import Role
@@ -99,8 +100,11 @@ class Harms:
     def _is_unhandled(self, harm: Harm) -> bool:
         if _NAN_AWARE_CALL.search(harm.mark.stack.user_frame.code) and not harm.blame.spread:
             return self.trace.tensor(harm.mark.tensor).spec.size == 1  # An array may be on its way to that call.
-        # A program may scale its loss by hand. No bad gradient was applied, or there would be lasting harm.
         origin = self.trace.tensor(harm.blame.origin)
+        if harm.blame.masklike and not harm.blame.spread and not self.trace.translated:
+            stored = self.trace.name_of(self.trace.tensor(harm.mark.tensor))
+            return not (stored or is_made_from_constants(self.trace, origin))
+        # A program may scale its loss by hand. No bad gradient was applied, or there would be lasting harm.
         place = place_of(self.trace, origin)
         scaled = place is not None and place.site.phase == "backward" and origin.spec.dtype == "float16"
         marks = self.trace.tables["marks"]

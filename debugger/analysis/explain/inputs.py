@@ -9,12 +9,12 @@ from eagerdbg.analysis.explain.harm import Harm
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.masks import line_that_made
 from eagerdbg.analysis.explain.route import Hop, hops_to, until_mixed
-from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_at, rows_named
-from eagerdbg.analysis.explain.scene import holds_truth_values
+from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_at, rows_named, spoiled_derivative
+from eagerdbg.analysis.explain.scene import Scene, holds_truth_values
 from eagerdbg.analysis.explain.wording import op_phrase
-from eagerdbg.families import ELEMENTWISE, FINITENESS_TESTS, IGNORES_NAN, MOVES
+from eagerdbg.families import ELEMENTWISE, ENTRIES, FINITENESS_TESTS, IGNORES_NAN, MOVES
 from eagerdbg.log.layout import BLANK, KIND_NAMES, NAN, Arrival
-from eagerdbg.trace.model import Tensor
+from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 
 _TESTS_EXAMINED = 24
@@ -52,25 +52,28 @@ def from_the_data(lineage: Lineage, harm: Harm) -> Cause | None:
 def _marker_leaked(lineage: Lineage, origin: Tensor, hops: list[Hop]) -> Cause | None:
     """The program knows that values are missing, and deals with them in a way that does not work."""
     trace, early = lineage.trace, until_mixed(hops)
-    missing = f"the data from {line_that_made(trace, origin)} holds {origin.health}"
+    missing = f"the data from {line_that_made(trace, origin)} holds {origin.health if origin.spec.size > 1 else 'NaNs'}"
     for hop in early:
-        site, place = hop.execution.site, Place.of(hop.execution)
-        if site.derivative and hop.tensor.id != origin.id:
-            text = (
-                f"0 * NaN: {missing}. The loss leaves those out, but {op_phrase(site)} multiplies by them all the same"
-            )
-            fix = "replace or drop the missing values before this op (nan_to_num, or index with the mask), not after it"
-            return Cause(place, "masked-too-late", text, fix)
-        if site.name == "mul" and hop.kind == NAN and _multiplies_by_mask(trace, hop):
+        if hop.execution.site.derivative and hop.tensor.id != origin.id:
+            return _masked_too_late(hop.execution, missing)
+        if hop.execution.site.name == "mul" and hop.kind == NAN and _multiplies_by_mask(trace, hop):
             text = f"0 * NaN is NaN: {missing}, and multiplying by a mask does not remove them"
             fix = "replace the missing values before they are used (nan_to_num or where), or index with the mask"
-            return Cause(place, "masked-by-multiplying", text, fix)
+            return Cause(Place.of(hop.execution), "masked-by-multiplying", text, fix)
     if not early or not early[-1].blame.spread or not _is_looked_for(lineage, origin, early[-1]):
         return None
     mixer = early[-1].execution
+    if hops[-1].blame.revived and (backward := spoiled_derivative(trace, mixer)):
+        return _masked_too_late(backward, missing)
     text = f"{missing}. The program leaves them out elsewhere, but {op_phrase(mixer.site)} takes them in"
     fix = "replace or drop the missing values before this op, or use a form that skips them, such as nanmean"
     return Cause(Place.of(mixer), "missing-values-mixed", text, fix)
+
+
+def _masked_too_late(backward: Execution, missing: str) -> Cause:
+    text = f"0 * NaN: {missing}. The loss leaves those out, but {op_phrase(backward.site)} multiplies by them"
+    fix = "replace or drop the missing values before this op (nan_to_num, or index with the mask), not after it"
+    return Cause(Place.of(backward), "masked-too-late", text, fix)
 
 
 def _multiplies_by_mask(trace: Trace, hop: Hop) -> bool:
@@ -90,7 +93,8 @@ def _is_looked_for(lineage: Lineage, origin: Tensor, leak: Hop) -> bool:
     middle = int(rows[with_nans].searchsorted(row_at(trace, leak.execution.index)))
     for position in with_nans[max(middle - _TESTS_EXAMINED, 0) : middle + 2].tolist():
         blame, row = lineage.blames(int(tested[position]))[NAN], int(rows[position])
-        only_checks = len(rows_named(trace, ("any", "all"), row, row + 6)) > 0
+        verdicts = trace.ops["first_output"][rows_named(trace, ("any", "all"), row, row + 6)].tolist()
+        only_checks = any(trace.tensor(verdict).spec.size == 1 for verdict in verdicts)
         if not blame.spread and not only_checks and line_that_made(trace, trace.tensor(blame.origin)) == made:
             return True
     return False
@@ -102,15 +106,19 @@ def _bad_data(trace: Trace, origin: Tensor, harm: Harm, hops: list[Hop]) -> Caus
     if origin.sighting and origin.sighting.arrival is Arrival.CHANGED:
         text = f"{what}, written by code that dispatches no op, such as a custom kernel or NumPy through shared memory"
         return cause_at(trace, origin, Reason("unseen-write", text, f"look for the {kind} in the code that fills it"))
-    if producer and producer.site.name != "enter":
+    if producer and producer.site.name not in ENTRIES:
         text = f"{op_phrase(producer.site)} is given a Python number that is NaN, and nothing removes it later"
         fix = "check how that number is computed"
         if producer.site.name not in ELEMENTWISE:
             fix = "if it marks missing values, replace or drop them before they are used; if not, " + fix
         return cause_at(trace, origin, Reason("nan-argument", text, fix))
-    if harm.mark.name and all(hop.execution.site.name in MOVES | {"cast"} for hop in hops):
-        text = f"{harm.mark.name} is loaded from values that are already bad: {what}"
-        return cause_at(trace, origin, Reason("bad-data", text, "check the checkpoint, or load an earlier one"))
     text = f"the data is already bad when it enters: {what}"
     fix = f"fix the code or the file that makes it (a 0/0 in scaling, a missing value), or drop or replace the {kind}s"
-    return cause_at(trace, origin, Reason("bad-data", text, fix))
+    if harm.mark.name and all(hop.execution.site.name in MOVES | ENTRIES | {"cast"} for hop in hops):
+        text = f"{harm.mark.name} is loaded from values that are already bad: {what}"
+        fix = "check the checkpoint, or load an earlier one"
+    place = place_of(trace, origin)
+    scene = Scene(trace, producer, origin, harm.blame.kind) if producer else None
+    if scene and scene.positions and origin.spec.size > 1:
+        text += f", {'the first ' * (scene.count > 1)}at {list(scene.positions[0])}"
+    return Cause(place.in_phase("data"), "bad-data", text, fix) if place else None

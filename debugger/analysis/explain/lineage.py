@@ -59,13 +59,14 @@ class Lineage:
         visits: list[_Visit] = []
         found, queue = {number: self.trace.tensor(number)}, [-number]
         met: Counter[object] = Counter()
+        patience = LONG_WALK if len(self._known) < 3 * LONG_WALK else LONG_WALK // 50
         while queue:
             tensor = found[-heapq.heappop(queue)]
             producer = self.trace.producer(tensor)
             twin = None
             if producer is not None:
                 met[producer.site, tensor.spec] += 1
-                if len(visits) > LONG_WALK and met[producer.site, tensor.spec] > 1:
+                if len(visits) > patience and met[producer.site, tensor.spec] > 1:
                     twin = self._earlier_twin(tensor, producer)
             visits.append(_Visit(tensor, producer, [twin] if twin else self._parents(tensor, producer), bool(twin)))
             for parent in visits[-1].parents:

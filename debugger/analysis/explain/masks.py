@@ -5,7 +5,7 @@ import math
 from eagerdbg.analysis.explain.findings import Cause, Place, place_of
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.route import Hop, hops_to, until_mixed
-from eagerdbg.analysis.explain.scene import Scene, holds_truth_values, maker_of
+from eagerdbg.analysis.explain.scene import Scene, holds_truth_values, is_made_from_constants
 from eagerdbg.analysis.explain.wording import line_of, op_phrase
 from eagerdbg.families import LOGARITHMS, PRODUCTS, SOFTMAXES
 from eagerdbg.log.layout import NAN
@@ -32,7 +32,9 @@ def masked_entry_used(trace: Trace, mask: Tensor, hops: list[Hop]) -> Cause | No
         fix = "make sure that the target or the chosen index is never masked, or leave those samples out"
     elif site.name in PRODUCTS:
         text = f"{op_phrase(site)} is given {written}, and spreads it over whole rows"
-        fix = "replace the infinities before this op; a maximum over a fully masked row leaves one"
+        fix = "replace the infinities before this op"
+        if any(hop.execution.site.name in ("max", "min") for hop in hops):
+            fix += ": pooling over a fully masked row leaves one"
     else:
         text = f"{op_phrase(site)} takes in the masked entries too, so {written} reaches its result"
         fix = "leave the masked entries out of this op (label smoothing takes in every class), or mask with -1e4"
@@ -64,8 +66,8 @@ def row_masked_by_logarithm(trace: Trace, hops: list[Hop]) -> Hop | None:
     origin, turn = hops[0], next((hop for hop in hops if hop.kind == NAN), hops[0])
     if origin.execution.site.name not in LOGARITHMS or turn.execution.site.name not in SOFTMAXES:
         return None
-    keep = trace.tensor(origin.execution.inputs[0]) if origin.execution.inputs else origin.tensor
-    maker = maker_of(trace, keep)
-    ones = keep.spec.size - origin.tensor.counts.neg_inf
-    given = (maker is None or not maker.inputs) and math.isclose(keep.norm**2, ones, rel_tol=1e-5)
-    return turn if given or holds_truth_values(trace, keep) else None
+    if not is_made_from_constants(trace, origin.tensor):
+        return None
+    keep = trace.tensor(origin.execution.inputs[0])
+    only_ones = math.isclose(keep.norm * keep.norm, keep.spec.size - origin.tensor.counts.neg_inf, rel_tol=1e-5)
+    return turn if only_ones or holds_truth_values(trace, keep) else None

@@ -14,6 +14,7 @@ from eagerdbg.families import ELEMENTWISE, LOGARITHMS, PRODUCTS, SOFTMAXES
 from eagerdbg.log.layout import CHECKED, INF, KIND_NAMES, NAN, NEG_INF
 
 SINGULAR_MATRIX_FIX = "add a small multiple of the identity to the matrix, or compute in float64"
+_UNDERFLOW_FIX = "small numbers underflow to 0: work with their logarithms (logsumexp), rescale them, or add an epsilon"
 _DOMAINS = {
     "acos": "[-1, 1]",
     "acosh": "[1, inf)",
@@ -96,11 +97,13 @@ def _division_fix(scene: Scene, bottom: int) -> str:
         return "clamp the sum away from 0 (a count, to at least 1), or skip the case in which it is empty"
     if makers & {"max", "min"}:
         return "add an epsilon to the range, or leave constant inputs unscaled"
+    if "exp" in makers:
+        return _UNDERFLOW_FIX
     return "keep the divisor away from 0: clamp it, or add a small epsilon that its dtype can hold"
 
 
 def _zero_in_optimizer(scene: Scene, kind: str, what: str) -> Reason:
-    text = f"{what} in the update of {scene.trace.name_of(scene.result) or 'a parameter'}"
+    text = f"{what} in the update of {scene.trace.name_of(scene.result).removesuffix('.grad') or 'a parameter'}"
     if scene.result.spec.dtype == "float16":
         text += f"{scene.where}: in float16 the second moment and the optimizer's eps both round to 0"
         return Reason(kind, text, "keep the parameter in float32 (use autocast for speed), or raise eps to 1e-4")
@@ -138,6 +141,8 @@ def _logarithm_fix(makers: list[str]) -> str:
         return "write log(1 - tanh(x)**2) as 2 * (log(2) - x - softplus(-2 * x))"
     if {"prod", "cumprod", "det"} & set(makers):
         return "add up logarithms (slogdet for a determinant) in place of taking the logarithm of a product"
+    if "exp" in makers or sum(name in ("mul", "matmul") for name in makers) > 2:
+        return _UNDERFLOW_FIX
     return "clamp the input to at least an epsilon that its dtype can hold, such as 1e-6; use xlogy for x * log(x)"
 
 
@@ -242,6 +247,13 @@ def _singular_matrix(scene: Scene) -> Reason:
     return Reason("singular-matrix", text, SINGULAR_MATRIX_FIX)
 
 
+def _zero_direction(scene: Scene) -> Reason | None:
+    if scene.kind != NAN:
+        return None
+    text = f"0/0: weight_norm divides by the norm of a weight that is all zeros{scene.where}"
+    return Reason("zero-over-zero", text, "initialise the weight with small random numbers, and zero its gain instead")
+
+
 def _correlation(scene: Scene) -> Reason:
     text = f"0/0: {scene.name} divides by the spread of a variable that is constant, or has a single value"
     return Reason("zero-over-zero", text, "leave out the constant variables, or add an epsilon to the spread")
@@ -270,6 +282,7 @@ _BY_OP: dict[str, Callable[[Scene], Reason | None]] = {
     "ctc_loss": _impossible_alignment,
     "pow": _power,
     "sqrt": _root,
+    "weight_norm_interface": _zero_direction,
     **dict.fromkeys(["div", "floor_divide", "mod"], _division),
     **dict.fromkeys(["reciprocal", "rsqrt"], _reciprocal),
     **dict.fromkeys(LOGARITHMS | {"xlogy"}, _logarithm),

@@ -8,6 +8,7 @@ import numpy as np
 
 from eagerdbg.log.layout import NONFINITE
 from eagerdbg.trace.columns import Column
+from eagerdbg.trace.model import Execution
 from eagerdbg.trace.trace import Trace
 from eagerdbg.vocabulary import common_name
 
@@ -24,6 +25,13 @@ def rows_named(trace: Trace, names: Collection[str], start: int = 0, end: int | 
 def row_at(trace: Trace, index: int) -> int:
     """Of this execution, or of the next one that the trace has."""
     return int(trace.ops["index"].searchsorted(index))
+
+
+def spoiled_derivative(trace: Trace, forward: Execution) -> Execution | None:
+    """The first op of its backward pass that gave a NaN or an infinity."""
+    start = row_at(trace, forward.index)
+    rows = np.flatnonzero((trace.ops["forward"][start:] == forward.index) & (trace.ops["flags"][start:] != 0))
+    return trace.execution_at(start + int(rows[0])) if len(rows) else None
 
 
 def flags_of(trace: Trace, tensors: Column) -> Column:

@@ -33,6 +33,16 @@ def maker_of(trace: Trace, tensor: Tensor) -> Execution | None:
     return None
 
 
+def is_made_from_constants(trace: Trace, tensor: Tensor) -> bool:
+    """Whether its op was given a table that nothing computed, or truth values."""
+    producer = trace.producer(tensor)
+    if producer is None or not producer.inputs:
+        return False
+    table = trace.tensor(producer.inputs[0])
+    maker = maker_of(trace, table)
+    return maker is None or not maker.inputs or holds_truth_values(trace, table)
+
+
 def holds_truth_values(trace: Trace, tensor: Tensor) -> bool:
     """Whether it is boolean, or was cast or moved from a tensor that is."""
     while tensor.spec.dtype != "bool":

@@ -30,7 +30,10 @@ def explain(trace: Trace) -> Explanation:
     stall = scaler_stall(harms)
     if stall and (harm is None or (stall.first_step < harm.mark.step and stall.harm.mark.step <= harm.mark.step)):
         return _explain_stall(trace, harms, stall)
-    if harm := harm or harms.read_out():
+    read = harms.read_out()
+    if harm and read and read.mark.step < harm.mark.step and read.blame.origin == harm.blame.origin:
+        harm = read
+    if harm := harm or read:
         return explain_harm(trace, harms, harm)
     stall = guard_stall(harms)
     return _explain_stall(trace, harms, stall) if stall else _nothing_found(trace, harms)

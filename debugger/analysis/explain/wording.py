@@ -14,6 +14,8 @@ _SPOKEN = {
     "enter": "the data",
     "gather": "indexing",
     "rsub": "sub",
+    "set": "the data",
+    "weight_norm_interface": "weight_norm",
 }
 
 

@@ -167,3 +167,25 @@ def buffer_filled_through_numpy():
         return model(x).square().mean()
 
     train(model, loss)
+
+
+@fault("data", "bad-data", "checkpoint")
+def saved_checkpoint_holds_a_nan():
+    file, weights = io.BytesIO(), mlp().state_dict()
+    weights["2.weight"].numpy()[0, 1] = NAN
+    torch.save(weights, file)
+    model = mlp()
+    model.load_state_dict(torch.load(io.BytesIO(file.getvalue())))  # cause
+    train(model, lambda step: model(batch()).square().mean())
+
+
+@fault("backward", "masked-too-late", "backward pass")
+def nan_padding_goes_through_the_model():
+    model = mlp()
+
+    def loss(step):
+        x = nn.utils.rnn.pad_sequence([batch(rows=3), batch(rows=5)], True, NAN)
+        y = model(x)  # cause
+        return y[~x.isnan().any(-1)].square().mean()
+
+    train(model, loss)

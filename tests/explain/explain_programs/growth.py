@@ -142,3 +142,14 @@ def sentinel_in_the_targets():
         return F.mse_loss(model(batch()), batch(step, 3, 1e30))  # cause
 
     train(model, loss)
+
+
+@fault("optimizer", "runaway-growth")
+def one_leap_overflows_an_exponential():
+    model = mlp(activation=nn.ReLU)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(9):
+        optimizer.param_groups[0]["lr"] = 0.01 if step < 5 else 8.0
+        optimizer.zero_grad()
+        F.poisson_nll_loss(model(batch()), torch.full((8, 1), 5.0)).backward()
+        optimizer.step()  # cause

@@ -64,7 +64,7 @@ def unit_vector_of_padding():
     train(model, loss)
 
 
-@fault("forward", "zero-over-zero", "standard deviation")
+@fault("forward", "zero-over-zero", "std")
 def constant_column_is_standardised():
     table = torch.cat([batch(rows=40, columns=3), torch.ones(40, 1)], 1)
     table = (table - table.mean(0)) / table.std(0)  # cause
@@ -265,3 +265,16 @@ def guard_skips_every_batch_from_some_step_on():
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+
+
+@fault("forward", "zero-over-zero", "weight_norm")
+def weight_norm_of_a_zero_weight():
+    layer = nn.Linear(4, 1)
+    nn.init.zeros_(layer.weight)
+    model = nn.utils.parametrizations.weight_norm(layer)
+    train(model, lambda step: model(batch()).square().mean())  # cause
+
+
+@fault("forward", "log-of-zero", "log_softmax")
+def only_printed_scores():
+    print(batch(0, 0, torch.tensor([0.0, 1.0, 2.0, 300.0])).softmax(1).log().tolist())  # cause

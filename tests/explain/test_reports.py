@@ -1,0 +1,117 @@
+"""What an explanation holds besides its line, and when it has to say `unknown`."""
+
+import json
+import math
+
+import pytest
+import torch
+from explain_programs import FAULTS, HEALTHY
+from explain_programs.kit import INF, batch, decoys, mlp, train
+from support import ROOT, cli, record_script
+
+from eagerdbg.analysis.explain import harm, lineage
+
+
+def test_a_backward_fault_shows_the_forward_input_and_where_inf_became_nan(record):
+    found = record(FAULTS["one_bad_micro_batch"].program).explain()
+    assert found.cause.elements == [{"position": [2], "operands": {"input": 0.0}, "result": math.inf}]
+    assert (found.cause.samples, found.damage.what) == ([2], "the gradient of weight")
+    assert found.cause.rule and "vector_norm" in found.cause.fix
+    assert "inf in the backward pass of sqrt" in repr(found)
+    assert "NaN in the backward pass of pow (0 * inf)" in repr(found)
+
+
+def test_harmless_values_are_listed_with_their_counts(record):
+    notes = record(HEALTHY["scaler_starts_far_too_high"]).explain().context
+    assert notes[0].startswith("-inf written on purpose at kit.py") and notes[0].endswith("(32 times)")
+    assert notes[-1].startswith("the loss scaler skipped")
+
+
+def test_harm_to_the_model_outranks_an_earlier_printed_nan(record):
+    def program():
+        print(torch.zeros(0).mean().item())
+        FAULTS["unit_vector_of_padding"].program()
+
+    found = record(program).explain()
+    assert found.cause.step == 3 and found.context[0].startswith("before that, NaN from mean")
+
+
+def test_bad_data_is_located(record):
+    assert record(FAULTS["infinity_in_a_table"].program).explain().cause.reason.endswith("holds 1 inf, at [27, 1]")
+
+
+def test_a_stall_is_told_as_one(record):
+    summary = record(FAULTS["loss_scale_collapses_on_a_root_of_zero"].program).explain().summary
+    assert summary.startswith("training has stalled: from step 6 the loss scaler skipped 12 of 12 updates")
+
+
+@pytest.mark.parametrize("mode", ["concise-health", "shape"])
+def test_a_failed_op_shows_where_each_operand_was_made(record, mode):
+    found = record(FAULTS["batch_of_the_wrong_width"].program, raises=True, mode=mode).explain()
+    made = {each["description"]: each["made"]["code"] for each in found.cause.operands}
+    assert "torch.randn" in made["float32[8, 5]"]
+    assert "nn.Linear" in made["float32[4, 8], 0.weight"]
+
+
+def test_an_unrelated_exception_does_not_make_dropped_nans_a_fault(record):
+    def program():
+        decoys()
+        raise KeyError("epochs")
+
+    found = record(program, raises=True).explain()
+    assert found.verdict == "healthy" and "KeyError" in found.context[0]
+
+
+def test_data_that_the_program_refuses_is_a_fault(record):
+    def program():
+        if torch.tensor([1.0, math.nan]).isnan().any():
+            raise ValueError("bad batch")
+
+    assert record(program, raises=True).explain().cause.kind == "bad-data"
+
+
+def test_compiled_code_is_named_with_the_way_to_see_inside(record):
+    def program():
+        print(torch.compile(lambda x: (x - 9).log() * 2, backend="eager")(batch()).sum().item())
+
+    cause = record(program).explain().cause
+    assert cause.kind == "inside-compiled-code" and "run --eager" in cause.fix
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [({"mode": "shape"}, "--mode"), ({"steps": "4:"}, "--steps 0:5"), ({"steps": ":2"}, "without")],
+)
+def test_what_the_trace_cannot_tell_is_unknown(record, options, advice):
+    found = record(FAULTS["unit_vector_of_padding"].program, **options).explain()
+    assert (found.verdict, found.cause) == ("unknown", None) and advice in found.advice
+
+
+def test_skipping_the_steps_that_repeat_finds_the_same_cause(record, monkeypatch):
+    def program():
+        total, model = torch.zeros(2), mlp()
+        model.register_buffer("best", torch.tensor([INF, 1.0]))
+
+        def loss(step):
+            nonlocal total
+            total = total * 0.9 + torch.tensor([1.0, 1.0 - 2 * (step == 30)]).sqrt()
+            model.best.mul_(1.0)
+            print(total.tolist() if step == 59 else model.best.tolist())
+            return model(batch()).square().mean()
+
+        train(model, loss, steps=60)
+
+    run = record(program)
+    whole = run.explain()
+    monkeypatch.setattr(lineage, "LONG_WALK", 4)
+    monkeypatch.setattr(harm, "MANY_MARKS", 4)
+    short = run.explain()
+    assert (whole.cause.step, whole.cause.kind, whole.damage.step) == (30, "root-of-negative", 59)
+    assert (short.cause, short.damage) == (whole.cause, whole.damage) and len(short.path) < len(whole.path) / 4
+
+
+def test_the_command_explains_the_example(tmp_path):
+    record_script(ROOT / "examples" / "siamese.py", tmp_path / "trace")
+    done = cli("explain", tmp_path / "trace", "--json")
+    cause = json.loads(done.stdout)["cause"]
+    assert (done.returncode, cause["phase"], cause["function"]) == (1, "backward", "pair_loss")
