@@ -16,6 +16,7 @@ MAY_IMPORT = {
     "trace": BASE | {"log", "blame"},
     "analysis": READING,
     "render": READING | {"analysis"},
+    "demo": {"engine"},
     "api": READING | {"analysis", "render"},
     "tui": READING | {"analysis", "render"},
     "cli": READING | {"analysis", "render", "recorder", "tui"},
