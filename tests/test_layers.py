@@ -19,7 +19,7 @@ MAY_IMPORT = {
     "demo": {"engine"},
     "api": READING | {"analysis", "render"},
     "tui": READING | {"analysis", "render"},
-    "cli": READING | {"analysis", "render", "recorder", "tui"},
+    "cli": READING | {"analysis", "render", "recorder", "tui", "demo"},
 }
 
 
