@@ -46,7 +46,7 @@ class Frameworks:
 
     def compile_script(self, source: bytes, path: str) -> CodeType:
         code = compile(source, path, "exec", dont_inherit=True)
-        if not self._chosen and is_numpy_script(code):
+        if not self._chosen and is_numpy_script(source):
             self._instrument()
         return (self._instrumenter and self._instrumenter.compile(source, path)) or code
 

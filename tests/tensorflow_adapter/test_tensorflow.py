@@ -58,7 +58,9 @@ def test_each_batch_of_fit_is_a_step_and_one_execution(jit, tmp_path):
     source = (
         f"{TRAINING}\n    model.compile('adam', 'mse', jit_compile={jit})\n    model.fit(x, x[:, :1], 8, 2, verbose=0)"
     )
-    calls = list(record_source(tmp_path, source).query(op="tf.function"))[-6:]
+    run = record_source(tmp_path, source)
+    assert run.info().steps == 6
+    calls = list(run.query(op="tf.function"))[-6:]
     assert [(call.step, call.graph_id) for call in calls] == [(step, "one_step_on_data") for step in range(6)]
 
 

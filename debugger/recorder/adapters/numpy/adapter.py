@@ -25,13 +25,13 @@ def attach(recorder: Recorder, undo: ExitStack) -> None:
     training = Training(tensors, board.outlines)
     ops = Ops(tensors, backend, training)
     recorder.find_origins = partial(find_origins, tensors, backend)
-    recorder.on_step.append(board.wake)
+    recorder.on_discontinuity.append(board.wake)  # Gates fall asleep while the recorder is paused.
     for framework in ("torch", "tensorflow"):
         when_imported(framework, lambda _: setattr(training, "counts_steps", False), undo)
 
     def close() -> None:
         ops.report_failures(getattr(sys, "last_value", None))
-        training.settle_loss()
+        training.close()
         recorder.settings(
             {name: getattr(sys.modules[name], "__version__", "") for name in _LIBRARIES if name in sys.modules}
         )

@@ -1,8 +1,11 @@
 """Splits an op's arguments into its operands and a plain description of the rest."""
 
 import cmath
+import gc
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,9 @@ _LISTED = 16  # Items of a list that are described one by one.
 _MAX_OPERANDS = 256  # From one long list. Past that, only those that are not finite.
 _MAX_DEPTH = 4
 _MAX_TEXT = 80
+_AS_THEY_ARE = (float, bool, type(None), Labelled)
+_ATOMS = {int, float, bool, str, type(None)}
+_ndarray = np.ndarray
 _DICT_VALUES: Any = type({}.values())
 _CONTAINERS = (list, tuple, dict, _DICT_VALUES)
 
@@ -37,51 +43,69 @@ def tensors_in(value: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
             yield from tensors_in(item, depth - 1)
 
 
+def tensors_shown(value: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
+    """Also those in the fields of a record, whose text is made by code that is not the program's."""
+    kind = type(value)
+    if kind is SimpleNamespace or (is_dataclass(kind) and not issubclass(kind, type)):
+        value = [field for field in gc.get_referents(value) if field is not kind]  # With or without slots.
+    if is_tensor(value):
+        yield value
+    elif depth and issubclass(type(value), _CONTAINERS):
+        items = items_of(value)
+        for item in items if not _ATOMS.issuperset(map(type, items)) else ():
+            yield from tensors_shown(item, depth - 1)
+
+
 def _may_hold_tensors(items: Sequence[Any]) -> bool:
     return any(issubclass(kind, (np.ndarray, np.generic, *_CONTAINERS)) for kind in set(map(type, items)))
 
 
+def has_foreign_data(arguments: Sequence[Any]) -> bool:
+    """A data frame, say, whose numbers we do not look at."""
+    items = [item for argument in arguments for item in (argument, *items_of(argument)[:_LISTED])]
+    return any(hasattr(type(item), "__array__") and not is_tensor(item) for item in items)
+
+
 class Arguments:
-    """`signature` has a hashable stand-in for each argument."""
+    def __init__(self, is_followed: Callable[[Any], bool]) -> None:
+        self._is_followed = is_followed  # Whether a NumPy scalar is an operand, or just a number.
 
-    __slots__ = ("_is_followed", "has_foreign_data", "operands", "signature")
+    def split(self, arguments: Sequence[Any], operands: list[Any], depth: int = _MAX_DEPTH) -> tuple[Hashable, ...]:
+        """Add the arrays to `operands`, and return a hashable stand-in for each argument."""
+        signature: list[Hashable] = []
+        for argument in arguments:
+            kind = type(argument)
+            if kind is _ndarray and argument.dtype.kind in "fbi":
+                operands.append(argument)
+                signature.append(OPERAND)
+            elif kind in _AS_THEY_ARE or (kind is int and argument.bit_length() <= 64):
+                signature.append(argument)
+            else:
+                signature.append(self._describe(argument, operands, depth))
+        return tuple(signature)
 
-    def __init__(self, arguments: Sequence[Any], is_followed: Callable[[Any], bool]) -> None:
-        self.operands: list[Any] = []
-        self.has_foreign_data = False  # A data frame, say, whose numbers we do not look at.
-        self._is_followed = is_followed
-        self.signature = tuple([self._describe(argument, _MAX_DEPTH) for argument in arguments])
-
-    def _describe(self, argument: Any, depth: int) -> Any:
+    def _describe(self, argument: Any, operands: list[Any], depth: int) -> Any:
         kind = type(argument)
-        if kind is float or kind is bool or argument is None or kind is Labelled:
-            return argument
         if is_tensor(argument):
             if kind in SCALARS and not self._is_followed(argument):
                 return complex(argument).real if argument.dtype.kind in "fc" else argument.item()
-            self.operands.append(argument)
+            operands.append(argument)
             return OPERAND
-        if kind is int:
-            return argument if argument.bit_length() <= 64 else "<int>"
         if kind is slice:
-            bounds = argument.start, argument.stop, argument.step
-            return Labelled(
-                "slice", tuple(int(each) if is_tensor(each) and not each.ndim else _plain(each) for each in bounds)
-            )
+            return Labelled("slice", tuple(map(_bound, (argument.start, argument.stop, argument.step))))
         if depth and issubclass(kind, _CONTAINERS):
             items = items_of(argument)
             if len(items) <= _LISTED:
-                return tuple([self._describe(item, depth - 1) for item in items])
-            return Labelled("some of", self._sample(items))
-        self.has_foreign_data |= hasattr(kind, "__array__") and not issubclass(kind, type)
+                return self.split(items, operands, depth - 1)
+            return Labelled("some of", self._sample(items, operands))
         return _plain(argument)
 
-    def _sample(self, items: Sequence[Any]) -> tuple[Hashable, ...]:
+    def _sample(self, items: Sequence[Any], operands: list[Any]) -> tuple[Hashable, ...]:
         """The operands in a long list, and the kinds of non-finite Python number."""
         tensors = filter(self._is_followed_or_array, tensors_in(items))
         chosen = list(itertools.islice(tensors, _MAX_OPERANDS))
         chosen += [each for each in tensors if not np.isfinite(np.asarray(each)).all()][:_MAX_OPERANDS]
-        self.operands += chosen
+        operands += chosen
         return (*[OPERAND] * len(chosen), *map(float, sorted(_nonfinite_numbers(items, _MAX_DEPTH))))
 
     def _is_followed_or_array(self, tensor: Any) -> bool:
@@ -98,10 +122,18 @@ def _nonfinite_numbers(items: Sequence[Any], depth: int) -> set[str]:
     return found
 
 
+def _bound(index: Any) -> Any:
+    return (
+        int(index)
+        if issubclass(type(index), np.integer) or (type(index) is int and index.bit_length() <= 64)
+        else _plain(index)
+    )
+
+
 def _plain(argument: Any) -> Any:
     kind = type(argument)
-    if argument is None or kind is int:
-        return argument
+    if argument is None:
+        return None
     if kind is str and argument.lower() in ("inf", "+inf", "-inf", "nan"):  # As in `np.float32("inf")`.
         return float(argument)
     if kind is str or kind is complex:

@@ -28,7 +28,7 @@ _MAX_VIRTUAL_BYTES = 1 << 28  # Of a mapped file or a broadcast, which the progr
 def is_tensor(value: Any) -> bool:
     """By its type alone, since `isinstance` can run a proxy's code."""
     kind = type(value)
-    if issubclass(kind, _ndarray):
+    if kind is _ndarray or issubclass(kind, _ndarray):
         return value.dtype.kind in "fbiuc"
     return issubclass(kind, np.generic) and kind in SCALARS
 

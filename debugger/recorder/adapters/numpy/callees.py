@@ -5,7 +5,7 @@ import inspect
 import sys
 from dataclasses import dataclass, field
 from enum import Enum
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,12 @@ import numpy as np
 from eagerdbg.recorder.adapters.numpy.survey import is_users_file
 from eagerdbg.recorder.events import Call
 from eagerdbg.vocabulary import PYTHON_LIBRARIES
+
+_ALLOCATORS = {"empty", "empty_like", "ndarray"}
+_SHAPE_ONLY = {
+    "empty_like", "zeros_like", "ones_like", "full_like", "shape", "ndim", "size",
+    "T", "reshape", "ravel", "transpose", "view", "__getitem__",
+}  # fmt: skip
 
 
 class Kind(Enum):
@@ -31,10 +37,17 @@ class Callee:
     parameters: tuple[str, ...] = ()  # With a method's receiver first.
     writes_first: bool = False
     calls: dict[Any, Call] = field(default_factory=dict)
+    is_operator: bool = False  # Of arithmetic.
     short_name: str = field(init=False)
+    allocates: bool = field(init=False)
+    reads: bool = field(init=False)  # False if it may look only at the shapes of its operands.
+    is_simple: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.short_name = self.name.rpartition(".")[2]
+        self.allocates = self.kind is Kind.NUMPY and self.short_name in _ALLOCATORS
+        self.reads = self.kind is not Kind.NUMPY or self.short_name not in _SHAPE_ONLY
+        self.is_simple = self.kind is Kind.NUMPY and not self.allocates
 
 
 PLAIN = Callee(Kind.PLAIN)
@@ -70,11 +83,12 @@ _NUMPY_NAMESPACES = {"linalg", "fft", "random", "ma", "polynomial"}
 def operators() -> dict[str, Callee]:
     """By the names that the rewritten code uses."""
     table = {
-        name: Callee(Kind.NUMPY, f"numpy.{ufunc}", ("x1", "x2")) for name, ufunc in (_UFUNCS | _COMPARISONS).items()
+        name: Callee(Kind.NUMPY, f"numpy.{ufunc}", ("x1", "x2"), is_operator=True)
+        for name, ufunc in (_UFUNCS | _COMPARISONS).items()
     }
     for name, ufunc in _UFUNCS.items():
         table[f"i{name}"] = Callee(Kind.NUMPY, f"numpy.{ufunc}", ("x1", "x2"), writes_first=True)
-    table |= {name: Callee(Kind.NUMPY, f"numpy.{ufunc}", ("x",)) for name, ufunc in _UNARY.items()}
+    table |= {name: Callee(Kind.NUMPY, f"numpy.{ufunc}", ("x",), is_operator=True) for name, ufunc in _UNARY.items()}
     table |= {name: Callee(Kind.NUMPY, f"numpy.ndarray.{name}", ("a",)) for name in ("T", "mT", "real", "imag")}
     return table | {
         "values": Callee(Kind.LIBRARY, "pandas.values", ("self",)),
@@ -101,7 +115,11 @@ class Callees:
             key, receiver = _name_builtin(function)
         elif kind is functools.partial:
             return self.find(function.func)
-        elif kind.__module__.startswith(_NAMED_CALLABLES):
+        elif kind is MethodDescriptorType:  # `np.ndarray.sum(a)`
+            key = function.__objclass__.__module__, function.__qualname__
+        elif kind.__name__ == "fortran":  # What f2py makes, such as SciPy's BLAS.
+            key = "fortran", function.__name__.rpartition(" ")[2]
+        elif kind.__module__.startswith(_NAMED_CALLABLES) and kind is not np.vectorize:
             module = kind.__module__ if kind.__module__.startswith("numba") else getattr(function, "__module__", None)
             name = getattr(function, "__qualname__", None) or getattr(function, "__name__", kind.__name__)
             key = module or ("scipy" if kind is np.ufunc and name not in vars(np) else kind.__module__), name
@@ -126,7 +144,11 @@ def _name_builtin(function: Any) -> tuple[tuple[Any, str], Any]:
 def _describe(module: str, name: str, function: Any, receiver: Any) -> Callee:
     package, short = module.partition(".")[0], name.rpartition(".")[2]
     file = getattr(sys.modules.get(module), "__file__", None)
-    if package in _OWN_ADAPTERS or package in ("__main__", "None") or (file and is_users_file(file)):
+    if (
+        package in _OWN_ADAPTERS
+        or package in ("__main__", "None")
+        or (str(file).endswith(".py") and is_users_file(file))
+    ):
         return PLAIN
     if package in sys.stdlib_module_names:
         return _describe_standard(package, name)

@@ -114,15 +114,15 @@ class Gate:
         self.operands.push((key, container, value))
         return op
 
-    def augment(self, *place: Any) -> "_Augmentation":
+    def augment(self, *place: Any) -> "Augmentation":
         """`place` is an object whose attribute is assigned, or a container and a key."""
         op = self._tell("operator", "getitem", place) if len(place) == 2 else UNRECORDED
         self.operands.push(place[::-1])
-        return _Augmentation(self, place, op)
+        return Augmentation(self, place, op)
 
     def target(self, container: Any) -> Any:
         """For an item that is one of several targets: the container, or a stand-in that reports the store."""
-        return container if self._tell("notice", container) is _NOTHING else _Target(self, container)
+        return container if self._tell("notice", container) is _NOTHING else Target(self, container)
 
     def note(self, event: str, value: Any = None) -> Any:
         self._tell(event, value)
@@ -158,7 +158,7 @@ class Gate:
 _NOTHING = Unrecorded()
 
 
-class _Augmentation:
+class Augmentation:
     """`a[i] += b` or `a.x += b`: a load, an operator and a store, with `a` and `i` evaluated once."""
 
     __slots__ = ("gate", "old", "op", "place")
@@ -166,11 +166,11 @@ class _Augmentation:
     def __init__(self, gate: Gate, place: tuple[Any, ...], op: Any) -> None:
         self.gate, self.place, self.op = gate, place, op
 
-    def loaded(self, old: Any) -> "_Augmentation":
+    def loaded(self, old: Any) -> "Augmentation":
         self.old = self.op.done(old)
         return self
 
-    def combine(self, name: str, parameter: str | None, change: Any) -> "_Augmentation":
+    def combine(self, name: str, parameter: str | None, change: Any) -> "Augmentation":
         old, self.old = self.old, None
         if parameter and (type(self.place[0]), type(self.place[-1])) in ((dict, str), (list, int)):
             parameter = f"{parameter.rpartition('[')[0]}[{self.place[1]!r}]"
@@ -185,7 +185,7 @@ class _Augmentation:
         return UNRECORDED
 
 
-class _Target:
+class Target:
     def __init__(self, gate: Gate, array: Any) -> None:
         self._gate, self._array = gate, array
 

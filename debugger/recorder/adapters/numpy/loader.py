@@ -5,10 +5,12 @@ import inspect
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from importlib.machinery import SourceFileLoader
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any
 
+from eagerdbg.recorder.adapters.numpy.compilers import show_dynamo_sleeping_gates, show_numba_the_originals
 from eagerdbg.recorder.adapters.numpy.gates import Gate, Switchboard
 from eagerdbg.recorder.adapters.numpy.outline import Outline
 from eagerdbg.recorder.adapters.numpy.rewrite import Rewriter
@@ -23,11 +25,11 @@ class Instrumenter:
     def __init__(self, attach: Callable[[str], None], undo: ExitStack) -> None:
         self._board = Switchboard(lambda: attach(_ADAPTER))
         self._originals: dict[int, tuple[CodeType, CodeType]] = {}  # By the id of the instrumented code.
-        self._undo = undo
         replace_attribute(Switchboard, "current", self._board, undo)
         undo.callback(self._board.close)
         replace_attribute(SourceFileLoader, "get_code", _GetCode(self), undo)
-        when_imported("numba.core.bytecode", self._show_numba_the_originals, undo)
+        when_imported("numba.core.bytecode", partial(show_numba_the_originals, self._original_of), undo)
+        when_imported("torch._dynamo", show_dynamo_sleeping_gates, undo)
 
     def compile(self, source: bytes, path: str) -> CodeType | None:
         """None for a file that does not compile, or that nests too deeply to take any more."""
@@ -54,15 +56,8 @@ class Instrumenter:
         self._originals[id(code)] = code, original
         return code
 
-    def _show_numba_the_originals(self, bytecode: ModuleType) -> None:
-        """Numba compiles bytecode. It gets all of it through this one function."""
-        get_code_object = bytecode.get_code_object
-
-        def original(function: Any) -> Any:
-            code = get_code_object(function)
-            return self._originals.get(id(code), (code, code))[1]
-
-        bytecode.get_code_object = original  # type: ignore[attr-defined]  # For good, as the instrumentation is.
+    def _original_of(self, code: CodeType) -> CodeType:
+        return self._originals.get(id(code), (code, code))[1]
 
 
 def _counterpart(code: CodeType, parent: CodeType) -> CodeType:

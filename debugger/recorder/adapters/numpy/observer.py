@@ -1,15 +1,14 @@
 """Receives the events of instrumented code, and decides which of them are ops."""
 
 import sys
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from eagerdbg.log.layout import NONFINITE, Role
-from eagerdbg.recorder.adapters.numpy.arguments import is_basic_index, tensors_in, window_at
-from eagerdbg.recorder.adapters.numpy.backend import is_tensor
+from eagerdbg.recorder.adapters.numpy.arguments import is_basic_index, tensors_in, tensors_shown, window_at
+from eagerdbg.recorder.adapters.numpy.backend import SCALARS, is_tensor
 from eagerdbg.recorder.adapters.numpy.callees import Callee, Callees, Kind, operators
 from eagerdbg.recorder.adapters.numpy.gates import UNRECORDED, Gate
 from eagerdbg.recorder.adapters.numpy.ops import Op, Ops
@@ -19,6 +18,7 @@ from eagerdbg.recorder.signatures import DESTINATION
 # Up to this size, an array is summarised anew after each store. A larger one is followed piece by piece.
 _WHOLE_ELEMENTS = 1 << 13
 _ndarray = np.ndarray
+_ARRAYS = SCALARS | {np.ndarray, np.matrix, np.memmap}
 
 
 class Observer:
@@ -39,6 +39,8 @@ class Observer:
         if not self._recorder.recording:
             return None
         first = operands[0]
+        if type(first) is _ndarray and name != "getitem" and name != "values":
+            return self._ops.begin(gate, self._operators[name], operands)
         if name == "getitem":
             return self._index(gate, *operands) if is_tensor(first) else None
         if type(first) is str:
@@ -102,21 +104,20 @@ class Observer:
 
     def notice(self, gate: Gate, *values: Any) -> Any:
         """Arrays are being handed on, perhaps to code whose gates are asleep."""
-        if not any(map(is_tensor, values)):
+        if _ARRAYS.isdisjoint(map(type, values)):
             return None
         gate.stay_awake()
         return UNRECORDED
 
     def unpack(self, gate: Gate, *values: Any) -> Any:
-        """Iteration dispatches no op, so remember where the scalars that are about to turn up come from."""
         for value in values:
-            if type(value) is _ndarray and value.ndim == 1 and value.dtype.kind == "f":
-                self._ops.unpacked.append(weakref.ref(value))
+            if type(value) is _ndarray and value.dtype.kind == "f" and self._recorder.recording:
+                self._ops.note_unpacking(value, self._ops.here())
         return self.notice(gate, *values)
 
     def shown(self, gate: Gate, value: Any) -> Any:
         """The numbers leave NumPy."""
-        found = list(tensors_in(value)) if self._recorder.recording else ()
+        found = list(tensors_shown(value)) if self._recorder.recording else ()
         if found:
             stack = self._ops.here()
             for tensor in filter(self._ops.is_worth_a_look, found):
@@ -125,10 +126,12 @@ class Observer:
         return self.notice(gate, *found)
 
     def loss(self, gate: Gate, value: Any) -> None:
-        if self._recorder.recording and is_tensor(value) and value.size == 1 and value.dtype.kind == "f":
+        if is_tensor(value) and value.size == 1 and value.dtype.kind == "f":
             gate.stay_awake()
-            stack = self._ops.here()
-            self._training.saw_loss(self._ops.operand(value, stack), stack)
+            self._training.watch_loss(value)
+            if self._recorder.recording:
+                stack = self._ops.here()
+                self._training.saw_loss(self._ops.operand(value, stack), stack)
 
     def iteration(self, gate: Gate, loop: Loop) -> None:
         if self._training.iteration(loop, self._ops.here):

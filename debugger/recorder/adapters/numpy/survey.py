@@ -1,15 +1,14 @@
 """Tells a NumPy program from others by what it and its local modules import. Nothing is imported to find out."""
 
-import dis
+import ast
 import os
 import sys
 import sysconfig
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
-from types import CodeType
 
 _ON_NUMPY = {"numpy", "scipy", "sklearn", "pandas"}
 # Their ops are recorded where they are dispatched, and any NumPy beside them only prepares data.
@@ -39,8 +38,8 @@ def compiling_quietly() -> Iterator[None]:
         filters.remove(silence)  # type: ignore[attr-defined]
 
 
-def is_numpy_script(code: CodeType) -> bool:
-    return _is_numpy_program(_imports(code, ""))
+def is_numpy_script(source: bytes) -> bool:
+    return _is_numpy_program(_imports(source, ""))
 
 
 def is_numpy_module(name: str) -> bool:
@@ -52,7 +51,7 @@ def _is_numpy_program(imports: Iterator[str]) -> bool:
     for names in pending:
         for name in names:
             top = name.partition(".")[0]
-            if top in _ON_OTHER_FRAMEWORKS or name.startswith(_ENGINE):
+            if _is_other_framework(name):
                 return False
             uses_numpy |= top in _ON_NUMPY
             if name not in seen and top != "eagerdbg" and top not in _ON_NUMPY:
@@ -66,12 +65,8 @@ def _imports_of_local(name: str) -> Iterator[str]:
         yield name.rpartition(".")[0]
     spec = _find(name)
     if spec and spec.origin and spec.origin.endswith(".py") and is_users_file(spec.origin):
-        try:
-            with open(spec.origin, "rb") as file, compiling_quietly():
-                code = compile(file.read(), spec.origin, "exec", dont_inherit=True)
-        except (OSError, SyntaxError, ValueError):
-            return  # The program will report it, if it does import the file.
-        yield from _imports(code, name if spec.submodule_search_locations else name.rpartition(".")[0])
+        with suppress(OSError), open(spec.origin, "rb") as file:
+            yield from _imports(file.read(), name if spec.submodule_search_locations else name.rpartition(".")[0])
 
 
 def _find(name: str) -> ModuleSpec | None:
@@ -84,22 +79,35 @@ def _find(name: str) -> ModuleSpec | None:
     return spec
 
 
-def _imports(code: CodeType, package: str) -> Iterator[str]:
-    """`from a import b` gives `a` and `a.b`. Code that can do without a framework does not count as using it."""
-    optional = not {"ImportError", "ModuleNotFoundError"}.isdisjoint(code.co_names) and code.co_name != "<module>"
-    constants: list[object] = []
-    module = ""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            constants.append(instruction.argval)
-        elif instruction.opname == "IMPORT_NAME":
-            level = constants[-2] if isinstance(constants[-2], int) else 0
-            parents = package.split(".")[: package.count(".") + 2 - level] if level else []
-            module = ".".join(filter(None, [*parents, instruction.argval]))
-            if not optional:
-                yield module
-        elif instruction.opname == "IMPORT_FROM" and not optional:
-            yield f"{module}.{instruction.argval}"
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _imports(constant, package)
+def _imports(source: bytes, package: str) -> Iterator[str]:
+    """`from a import b` gives `a` and `a.b`."""
+    try:
+        with compiling_quietly():
+            pending: list[tuple[ast.AST, bool]] = [(ast.parse(source), False)]
+    except (SyntaxError, ValueError, RecursionError):
+        return  # The program will report it, if it does import the file.
+    for node, optional in pending:
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parents = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
+            module = ".".join(filter(None, [*parents, node.module]))
+            names = [module, *(f"{module}.{alias.name}" for alias in node.names)]
+        else:
+            optional = optional or _is_optional(node)
+            pending += [(child, optional) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
+            continue
+        yield from (name for name in names if not (optional and _is_other_framework(name)))
+
+
+def _is_optional(node: ast.AST) -> bool:
+    """Whether the program goes on without what this statement imports."""
+    if isinstance(node, ast.If):
+        return "TYPE_CHECKING" in ast.unparse(node.test)
+    handlers = " ".join(map(ast.unparse, node.handlers)) if isinstance(node, ast.Try) else ""
+    catches = "ImportError" in handlers or "ModuleNotFoundError" in handlers
+    return catches and "raise" not in handlers and "exit(" not in handlers
+
+
+def _is_other_framework(name: str) -> bool:
+    return name.partition(".")[0] in _ON_OTHER_FRAMEWORKS or name.startswith(_ENGINE)

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from eagerdbg.log.entries import Stack, Text
 from eagerdbg.log.layout import INF, NAN, NONFINITE, Role
 from eagerdbg.recorder.adapters.numpy.backend import is_tensor
 from eagerdbg.recorder.adapters.numpy.outline import Loop, Outline
 from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.recorder.watch import Watcher
 
 _SCALINGS = ("mul", "div", "neg")
 
@@ -24,7 +27,10 @@ class Training:
         self._shapes: dict[str, list[tuple[int, ...]]] = {}  # Of the parameters that one expression stands for.
         self._awaited: list[Loop] = []  # The next step begins when one of these comes round.
         self._has_updates = False
+        self._training_loops: set[Loop] = set()
         self._bad_loss: tuple[Value, Stack] | None = None
+        self._drops_bad_losses = False
+        self.watcher = Watcher(self._recorder) if self._recorder.options.watch else None
         self.counts_steps = True  # Unless another framework does.
 
     def phase_of(self, stack: Stack) -> str:
@@ -42,6 +48,9 @@ class Training:
         if counted:
             self._awaited = []
             self._recorder.steps.set(self._recorder.steps.current + 1)
+        if loop.counts_steps and loop in self._training_loops:
+            self._awaited = self._awaited or [loop]  # A step that skips its update counts too.
+            return True
         if self._has_updates or not loop.counts_rounds:
             return counted
         if not self._awaited or self._awaited[0] not in self._loops_around(here()):
@@ -58,13 +67,25 @@ class Training:
             self._loops[stack] = loops[next(iter(named or others), len(loops) - 1) :]
         return self._loops[stack]
 
+    def watch_loss(self, loss: Any) -> None:
+        if self.watcher and self.counts_steps:
+            self.watcher.loss(np.asarray(loss))
+
     def saw_loss(self, loss: Value, stack: Stack) -> None:
         """One that is not finite counts only if it stands: a line search, say, tries and drops such values."""
+        recent = self._recorder.recent
+        if not self.counts_steps or (recent and loss in recent[-1][6] and not recent[-1][5]):
+            return  # Made from no operand, it is a starting value.
+        self._drops_bad_losses |= self._bad_loss is not None and not loss.flags & NONFINITE
         self._bad_loss = (loss, stack) if loss.flags & NONFINITE else None
-        if self._bad_loss is None and self.counts_steps:
+        if self._bad_loss is None:
             self._recorder.mark(loss, Role.LOSS, stack)
 
-    def settle_loss(self) -> None:
+    def close(self) -> None:
+        if not self._drops_bad_losses:
+            self._settle_loss()
+
+    def _settle_loss(self) -> None:
         bad, self._bad_loss = self._bad_loss, None
         if bad is not None and self._recorder.recording:
             self._recorder.mark(bad[0], Role.LOSS, bad[1])
@@ -74,6 +95,9 @@ class Training:
         if not self.counts_steps:
             return None
         self._has_updates, self._awaited = True, self._loops_around(stack)
+        self._training_loops.update(self._awaited[:1])
+        if self.watcher and is_tensor(change):
+            self.watcher.gradients([np.asarray(change)])
         if not self._recorder.recording:
             return None
         before = self._tensors.operand(old, stack) if is_tensor(old) else None
@@ -81,7 +105,7 @@ class Training:
         is_named = before is not None and before.home.name is not None
         if not is_named and self._is_no_parameter(before, step, expression):
             return None
-        self.settle_loss()
+        self._settle_loss()
         name = before.home.name if before and before.home.name else self._name(expression, getattr(old, "shape", ()))
         if before is not None and not is_named:
             self._tensors.name(old, Role.PARAMETER, name, stack)

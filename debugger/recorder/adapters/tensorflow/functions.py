@@ -6,8 +6,10 @@ import threading
 import weakref
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import tensorflow as tf
 from tensorflow.python.framework.auto_control_deps_utils import get_read_only_resource_input_indices_graph
 
 from eagerdbg.log.layout import Role
@@ -28,6 +30,7 @@ class _Function:
     operands: list[int]  # Positions among its inputs.
     writes: list[int]
     trains: bool
+    loss: int | None  # Its position among the outputs.
 
 
 class Functions:
@@ -48,7 +51,7 @@ class Functions:
             recorder.steps.before_update(function.name)
             recorder.steps.after_update(stack, function.name)
         if not recorder.recording:
-            return None
+            return partial(self._watch, [inputs[at] for at in function.writes]) if recorder.options.watch else None
         operands = [inputs[at] for at in function.operands if is_tensor(inputs[at])]
         values = [self._training.operand(each, stack) for each in operands]
         phase = self._training.phase_of(stack, False)
@@ -65,11 +68,19 @@ class Functions:
             written = [inputs[at] for at in function.writes]
             execution = self._tensors.record(call, Effect.COMPUTES, operands, values, made, written, forward)
             self._running, self._latest[function.name] = None, execution
+            if function.loss is not None:
+                recorder.mark(self._tensors.operand(outputs[function.loss], stack), Role.LOSS, stack)
 
         for operand, value in zip(operands, values, strict=True) if function.trains else ():
             if operand._datatype_enum() != RESOURCE and value.spec.shape:
                 recorder.mark(value, Role.INPUT, stack)
         return after
+
+    def _watch(self, written: list[Any], outputs: Any) -> None:
+        parameters = list(filter(is_trainable, written))
+        self._training.watch(others=parameters)
+        for parameter in parameters if self._recorder.recording else ():
+            self._training.operand(parameter, self._recorder.stacks.capture(sys._getframe()))
 
     def failed(self, error: Exception) -> bool:
         """Whether it was a function that raised."""
@@ -91,4 +102,13 @@ class Functions:
         only_read = get_read_only_resource_input_indices_graph(atomic.graph)
         writes = [at for at in operands if inputs[at]._datatype_enum() == RESOURCE and at not in only_read]
         trains = name != "initialize_variables" and any(is_trainable(inputs[at]) for at in writes)
-        return _Function(name, graph_id, operands, writes, trains)
+        return _Function(name, graph_id, operands, writes, trains, _loss_position(atomic.graph) if trains else None)
+
+
+def _loss_position(graph: Any) -> int | None:
+    """A training function's only result, or the one that it calls `loss`, if that is a number."""
+    results = graph.structured_outputs
+    loss = results.get("loss") if isinstance(results, dict) else results
+    flat = [each for each in tf.nest.flatten(results, expand_composites=True) if each is not None]
+    is_number = isinstance(loss, tf.Tensor) and loss.dtype.is_floating and loss.shape.rank == 0
+    return next(at for at, each in enumerate(flat) if each is loss) if is_number else None

@@ -18,6 +18,7 @@ from eagerdbg.recorder.adapters.tensorflow.hooks import Afterwards, surround
 from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.imports import when_imported
 from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.recorder.watch import Watcher
 
 _STATISTICS = ("moving_mean", "moving_variance")
 
@@ -44,6 +45,7 @@ class Training:
     def __init__(self, tensors: Tensors) -> None:
         self._tensors = tensors
         self._recorder = tensors.recorder
+        self._watcher = Watcher(self._recorder) if self._recorder.options.watch else None
         self._optimizer_class: type | None = None
         self._updates_by_hand: bool | None = None  # Settled at the first backward pass.
         self._unapplied: Stack | None = None  # A backward pass that no optimizer has followed yet.
@@ -114,7 +116,22 @@ class Training:
     def _here(self) -> Stack:
         return self._recorder.stacks.capture(sys._getframe(1))
 
+    def watch(self, losses: Sequence[Any] = (), gradients: Sequence[Any] = (), others: Sequence[Any] = ()) -> None:
+        def arrays(tensors: Sequence[Any]) -> list[Any]:
+            found = map(self._tensors.backend.to_numpy, filter(is_tensor, map(_elements, tensors)))
+            return [array for array in found if array is not None]
+
+        if self._watcher:
+            for loss in arrays(losses):
+                self._watcher.loss(loss)
+            if gradients:
+                self._watcher.gradients(arrays(gradients))
+            for array in arrays(others):
+                self._watcher.check(array)
+
     def _mark(self, tensor: Any, role: Role, stack: Stack) -> None:
+        if role is Role.LOSS:
+            self.watch(losses=[tensor])
         if self._recorder.recording and is_tensor(tensor):
             self._recorder.mark(self._tensors.operand(tensor, stack), role, stack)
 
@@ -134,6 +151,7 @@ class Training:
 
         def after(gradients: Sequence[Any]) -> None:
             self._recorder.steps.after_update(stack)
+            self.watch(gradients=gradients)
             for gradient in filter(is_tensor, map(_elements, gradients)) if self._recorder.recording else ():
                 home = self._tensors.operand(gradient, stack).home
                 home.role = home.role or Role.GRADIENT
@@ -157,6 +175,7 @@ class Training:
         self._updates_by_hand, self._unapplied = False, None
         steps.before_op(stack)
         steps.before_update(id(optimizer))
+        self.watch(gradients=grads)
         variables = trainable_variables or getattr(optimizer, "_trainable_variables", ())
         if self._recorder.recording and isinstance(variables, (list, tuple)):
             pairs = [(_handle_of(each), _elements(gradient)) for each, gradient in zip(variables, grads, strict=False)]
