@@ -155,7 +155,7 @@ class Flow:
             return np.zeros(self.missing + 1, bool)
         found = np.minimum(storages.searchsorted(self.storage), len(storages) - 1)
         since: Column = np.arange(self.missing + 1) >= named[first][found]
-        return since & np.equal(storages[found], self.storage)
+        return since & np.equal(storages[found], self.storage)  # type: ignore[no-any-return]
 
     @cached_property
     def name_key(self) -> Column:

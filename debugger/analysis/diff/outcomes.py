@@ -70,7 +70,7 @@ def _shared_sources(both: Comparison, flow: Flow, tensors: list[int]) -> Column:
     own = np.append(~both.side(flow).same_code, False)[flow.producer]
     nodes = both.ancestors(flow, tensors, own)
     operands = flow.operand_list[spans(flow.first_operand[nodes], flow.operand_count[nodes])]
-    return flow.producer[operands[~own[operands]]]
+    return flow.producer[operands[~own[operands]]]  # type: ignore[no-any-return]
 
 
 def _earliest(both: Comparison, outcomes: list[Outcome]) -> Outcome | None:
