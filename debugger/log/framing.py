@@ -16,6 +16,7 @@ MAX_RECORD_BYTES = 1 << 28
 
 _LENGTH = struct.Struct("<Q")
 _CRC = struct.Struct("<I")
+_pack_crc = _CRC.pack
 _HEADER = struct.Struct("<QI")
 _SEARCH_BYTES = 1 << 20
 
@@ -33,7 +34,7 @@ def _header(length: int) -> bytes:
 
 
 def frame(payload: bytes) -> bytes:
-    return _header(len(payload)) + payload + _CRC.pack(masked_crc(payload))
+    return _header(len(payload)) + payload + _pack_crc(masked_crc(payload))
 
 
 @lru_cache(maxsize=1024)

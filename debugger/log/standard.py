@@ -4,6 +4,8 @@ Encoded messages concatenate, so each function gives a piece that the writer can
 """
 
 import struct
+from collections.abc import Callable
+from functools import cache
 
 from eagerdbg.log.dtypes import DTYPE_NUMBERS, is_inexact
 from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack
@@ -15,6 +17,7 @@ from eagerdbg.protos.tensor_pb2 import TensorProto, TensorShapeProto
 LISTED_FRAMES = 8
 LISTED_LIBRARY_FRAMES = 2
 _EXACT_IN_FLOAT32 = 1 << 24
+_NO_DETAIL = Detail()
 
 
 def encode_site(site: Site, mode: Mode) -> bytes:
@@ -40,8 +43,11 @@ def listed_frames(stack: Stack) -> list[Frame]:
 
 
 def encode_output(spec: Spec, flags: int, detail: Detail | None, device_id: int, mode: Mode) -> bytes:
-    summaries = [] if mode is Mode.NO_TENSOR else [_vector(_slots(spec, flags, detail or Detail(), mode))]
-    return Execution(tensor_protos=summaries, output_tensor_device_ids=[device_id]).SerializeToString()
+    if mode is Mode.NO_TENSOR:
+        return _device(device_id)
+    slots = _slots(spec, flags, detail or _NO_DETAIL, mode)
+    lead, pack = _vector(len(slots), max(slots, default=0) <= _EXACT_IN_FLOAT32)
+    return lead + pack(*slots) + _device(device_id)
 
 
 def _slots(spec: Spec, flags: int, detail: Detail, mode: Mode) -> list[int]:
@@ -53,20 +59,26 @@ def _slots(spec: Spec, flags: int, detail: Detail, mode: Mode) -> list[int]:
     if mode is Mode.CURT_HEALTH:
         return [-1, bool(flags & NONFINITE)]
     # An accelerator reports which kinds there are, and not how many: then 1 stands for "at least one".
-    counts = {NEG_INF: detail.counts.neg_inf, POS_INF: detail.counts.pos_inf, NAN: detail.counts.nan}
-    bad = [count or int(bool(flags & kind)) for kind, count in counts.items()]
+    nan, pos_inf, neg_inf = detail.counts
+    bad = [neg_inf or flags & NEG_INF > 0, pos_inf or flags & POS_INF > 0, nan or flags & NAN > 0]
     if mode is Mode.CONCISE_HEALTH:
         return [-1, spec.size, *bad]
     signs = [detail.profile.negative, detail.profile.zero] if detail.profile else [0, 0]
     return [-1, -1, dtype, rank, spec.size, *bad, *signs, spec.size - sum(bad) - sum(signs)]
 
 
-def _vector(slots: list[int]) -> TensorProto:
-    if not slots:
-        return TensorProto()
-    dtype, code = ("float32", "f") if max(slots) <= _EXACT_IN_FLOAT32 else ("float64", "d")
-    return TensorProto(
-        dtype=DTYPE_NUMBERS[dtype],
-        tensor_shape=TensorShapeProto(dim=[TensorShapeProto.Dim(size=len(slots))]),
-        tensor_content=struct.pack(f"<{len(slots)}{code}", *slots),
+@cache
+def _vector(length: int, is_small: bool) -> tuple[bytes, Callable[..., bytes]]:
+    """The bytes that lead up to a summary's numbers, which come last in it, and the function that packs those."""
+    dtype, numbers = (
+        ("float32", struct.Struct(f"<{length}f")) if is_small else ("float64", struct.Struct(f"<{length}d"))
     )
+    shape = TensorShapeProto(dim=[TensorShapeProto.Dim(size=length)])
+    summary = TensorProto(dtype=DTYPE_NUMBERS[dtype], tensor_shape=shape, tensor_content=bytes(numbers.size))
+    encoded = Execution(tensor_protos=[summary if length else TensorProto()]).SerializeToString()
+    return encoded[: len(encoded) - numbers.size], numbers.pack
+
+
+@cache
+def _device(device_id: int) -> bytes:
+    return Execution(output_tensor_device_ids=[device_id]).SerializeToString()

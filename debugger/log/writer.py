@@ -28,6 +28,7 @@ _REMEMBERED_SPECS = 1 << 15
 # A field's tag and the first byte of a varint, by its low seven bits. Ids go unpacked, which needs no length.
 _INPUT_ID = [bytes([4 << 3, low | 128]) for low in range(128)]
 _OUTPUT_ID = [bytes([5 << 3, low | 128]) for low in range(128)]
+_HEALTH = CHECKED | NONFINITE
 _EVENT_START = struct.Struct("<BdB").pack
 _WALL_TIME_TAG, _EXECUTION_TAG, _COLUMNS_TAG = 1 << 3 | 1, 9 << 3 | 2, 1000 << 3 | 2
 
@@ -83,15 +84,15 @@ class Writer:
         for tensor in outputs:
             number, spec, flags = tensor.id, tensor.spec, tensor.flags
             summary = self._finite_outputs.get(spec.id) or self._define_spec(spec)
-            if tensor.detail is not None or flags & (CHECKED | NONFINITE) != CHECKED:
+            if flags & _HEALTH != CHECKED or tensor.detail is not None:
                 summary = self._detailed_output(tensor)
             pieces += (_OUTPUT_ID[number & 127], varint(number >> 7), summary)
             columns += (tensor.storage, tensor.norm, spec.id, flags)
-        counts = len(inputs), len(outputs)
-        lead, pack = _columns_packer(*counts)
-        first_output = outputs[0].id if outputs else 0
+        operands, results = len(inputs), len(outputs)
+        lead, pack = _columns_packer(operands, results)
         distance = 0 if forward is None else index - forward
-        pieces += (lead, pack(*columns, index, first_output, distance, site.id, arguments.id, step, *counts))
+        columns += (index, results and outputs[0].id, distance, site.id, arguments.id, step, operands, results)
+        pieces += (lead, pack(*columns))
         body = b"".join(pieces)
         self._executions += frame(_EVENT_START(_WALL_TIME_TAG, time, _EXECUTION_TAG) + varint(len(body)) + body)
 
@@ -211,7 +212,7 @@ class Writer:
 
     def _add_detail(self, tensor: int, detail: Detail) -> None:
         if any(detail.counts):
-            self.add_row("counts", tensor, *(min(count, MAX_COUNT) for count in detail.counts))
+            self.add_row("counts", tensor, *[min(count, MAX_COUNT) for count in detail.counts])
         if detail.profile is not None:
             self.add_row("profiles", tensor, *detail.profile)
         if detail.digest is not None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from eagerdbg.blame import Blames, Operation
-from eagerdbg.log.entries import Site, Stack, Tensor, Text
+from eagerdbg.log.entries import Site, Spec, Stack, Tensor, Text
 from eagerdbg.log.layout import Arrival, Role
 
 # Flags of a value beyond those of the format. They are gone by the time it is written.
@@ -36,9 +36,17 @@ class Storage(weakref.ref[Any]):
 
 
 @dataclass(slots=True, eq=False)
+class MeasuredSpec(Spec):
+    measure: Callable[[Any], float] | None  # The quick way to a tensor's norm, if there is one.
+    covers_storage: bool
+    deferred: bool  # Its tensors are summarised on their device.
+
+
+@dataclass(slots=True, eq=False)
 class Value(Tensor):
     """One value of a tensor. It holds no reference to the tensor itself."""
 
+    spec: MeasuredSpec
     home: Storage
     blames: Blames | None = None
 

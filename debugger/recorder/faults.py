@@ -1,18 +1,23 @@
 """Gathers the values for a capsule when an op makes a NaN or an infinity, or may turn out to have."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from itertools import chain, islice
+from operator import or_
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from eagerdbg import families
-from eagerdbg.log.layout import NONFINITE
+from eagerdbg.log.entries import Stack
+from eagerdbg.log.layout import CHECKED, NAN, NONFINITE, WRITTEN
 from eagerdbg.recorder import capsules
 from eagerdbg.recorder.backend import Backend, Deferral
-from eagerdbg.recorder.events import Call, Capsule, Evidence, Execution, Kept, Value
+from eagerdbg.recorder.damage import is_fresh_fault
+from eagerdbg.recorder.events import PENDING, Call, Capsule, Evidence, Execution, Kept, Value
 from eagerdbg.recorder.recorder import Recorder
+from eagerdbg.recorder.summaries import summarise
 
 SMALL = 1 << 12  # Elements that are cheap to copy just in case.
 MEDIUM = 1 << 16  # The same on an accelerator, where the launch costs more than the copy.
@@ -29,16 +34,64 @@ class Held(NamedTuple):
 
 
 class Faults:
-    def __init__(self, recorder: Recorder, backend: Backend) -> None:
+    def __init__(
+        self, recorder: Recorder, backend: Backend, deferral: Deferral | None, see_again: Callable[[Any, Stack], Value]
+    ) -> None:
         self._recorder = recorder
         self._backend = backend
+        self._deferral = deferral
+        self._see_again = see_again
         self._counts: Counter[int] = Counter()  # By site.
 
-    def copy_limit(self, call: Call, small: int) -> int:
+    def copy_ahead(self, call: Call, tensors: Sequence[Any], values: Sequence[Value]) -> dict[Value, Any] | None:
+        """Before an in-place op: a copy of the operand that it will destroy, where that is worth its cost."""
+        if (
+            not values
+            or not self._recorder.mode.checks_health
+            or not 0 < values[0].spec.size <= self._copy_limit(call, values[0])
+        ):
+            return None
+        if self._deferral and values[0].spec.deferred:
+            return {values[0]: self._deferral.copy(tensors[0])}
+        array = self._backend.to_numpy(tensors[0])
+        return None if array is None else {values[0]: array.copy()}
+
+    def examine(
+        self,
+        call: Call,
+        forward: Execution | None,
+        operands: Sequence[Any],
+        values: list[Value],
+        results: list[Held],
+        copies: dict[Value, Any],
+    ) -> None:
+        """After an op whose results are non-finite or pending. Operands found to have changed are replaced."""
+        flags = reduce(or_, (result.value.flags for result in results))
+        hidden = not self._recorder.journal.damage.lasting and _hides_behind_nans(call, forward, values, results)
+        if not flags & PENDING and not hidden and not is_fresh_fault(call, values, flags, moves_count=True):
+            return
+        overwritten = {result.value.home for result in results if result.value.flags & WRITTEN}
+        intact = [None if value.home in overwritten else each for each, value in zip(operands, values, strict=True)]
+        if flags & PENDING and self._deferral:
+            held = [Held(value, copies.get(value, each)) for value, each in zip(values, intact, strict=True)]
+            self._anticipate(call, self._deferral, held, results)
+            return
+        arrays = [None if tensor is None else self._backend.to_numpy(tensor) for tensor in intact]
+        # Before the op takes the blame, make sure that nothing has written to its operands unseen.
+        for position, (value, array) in enumerate(zip(values, arrays, strict=True)):
+            if array is not None and value.flags & CHECKED and summarise(array)[0] & NONFINITE & ~value.flags:
+                values[position] = self._see_again(operands[position], call.site.stack)
+        if hidden or is_fresh_fault(call, values, flags):
+            kept = [(value, copies.get(value, array)) for value, array in zip(values, arrays, strict=True)]
+            self.capture(call, forward, kept, results)
+
+    def _copy_limit(self, call: Call, value: Value) -> int:
         """How large an operand is worth copying before it is known whether the op is at fault."""
         if call.site.id in self._counts or call.site.id in self._recorder.journal.late_faults:
             return capsules.MAX_ELEMENTS
-        return small if call.operation.name in families.SINGULAR and call.site.phase != "optimizer" else 0
+        if call.operation.name in families.SINGULAR and call.site.phase != "optimizer":
+            return MEDIUM if value.spec.deferred else SMALL
+        return 0
 
     def capture(
         self,
@@ -62,9 +115,9 @@ class Faults:
         self._add_living(capsule, capsules.ancestors(own, list(self._recorder.recent)), limit)
         self._recorder.queue(Evidence(lambda: capsule, result))
 
-    def anticipate(self, call: Call, deferral: Deferral, operands: Sequence[Held], results: Sequence[Held]) -> None:
+    def _anticipate(self, call: Call, deferral: Deferral, operands: Sequence[Held], results: Sequence[Held]) -> None:
         """The summary is not in yet. Copy on the device, and fetch the copies only if it shows a fault."""
-        limit = self.copy_limit(call, MEDIUM)
+        limit = self._copy_limit(call, results[0].value)
         if len(results) != 1 or not 0 < results[0].value.spec.size <= limit:
             return
         result, *copies = [
@@ -96,3 +149,20 @@ class Faults:
         tensor = None if buffer is None or window is None else self._backend.rebuild(buffer, window)
         array = None if tensor is None else self._backend.to_numpy(tensor)
         return [] if array is None else [Kept(value.id, array.copy())]
+
+
+def _hides_behind_nans(call: Call, forward: Execution | None, operands: list[Value], results: list[Held]) -> bool:
+    """Whether an op that was given NaNs, such as markers of missing values, may be at fault all the same.
+
+    It is if it adds more of them, or if it is a backward op that picks them up from the forward pass.
+    """
+    marked = [value for value in operands if value.flags & NAN]
+    if not marked or call.operation.name not in families.ELEMENTWISE:
+        return False
+    if forward is not None and forward[6] and all(value.id <= forward[6][-1].id for value in marked):
+        return True
+    return _nan_share(results[0].value) > sum(map(_nan_share, marked))
+
+
+def _nan_share(value: Value) -> float:
+    return value.detail.counts.nan / value.spec.size if value.detail and value.spec.size else 0.0

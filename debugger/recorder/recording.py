@@ -95,7 +95,7 @@ class Recording:
         """Leave this frame and its callers out of all stacks."""
         self._floor = frame
         if self._recorder is not None:
-            self._recorder.stacks.floor = frame
+            self._recorder.stacks.set_floor(frame)
 
     def __enter__(self) -> "Recording":
         return self.start()

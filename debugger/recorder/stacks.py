@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,13 +19,6 @@ _MAX_KNOWN_STACKS = 1 << 16  # In one scope. Only code that is generated without
 
 def is_ours(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] == "eagerdbg"
-
-
-def caller_of_ours() -> FrameType | None:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and is_ours(frame):
-        frame = frame.f_back
-    return frame
 
 
 def owner_of(frame: FrameType) -> Owner:
@@ -51,20 +43,20 @@ class Scope:
 
 class Stacks:
     def __init__(self, floor: FrameType | None = None) -> None:
-        self.floor = floor  # The launcher's frame: it and its callers are not part of the program.
         # An adapter sets these two: the code through which every module is called, and how to name the module.
         self.module_call: CodeType | None = None
         self.enter_module: Callable[[FrameType, Stack], str] = lambda frame, caller: ""
         self._top = Scope(None, "")
+        self._anchor = floor, self._top  # The frame at which a walk ends, and what lies beyond it.
         self._scopes: dict[tuple[Stack, str], Scope] = {}
         self._frames: dict[tuple[str, int, str], Frame] = {}
         self._codes: dict[int, CodeType] = {}  # Keeps the ids in the keys from being reused.
         self._ids = itertools.count(1)
 
     def capture(self, start: FrameType | None) -> Stack:
-        """Walk out only as far as the innermost module call, which remembers the rest."""
+        """Walk out only as far as the anchor, or the innermost module call, which remembers the rest."""
         key: list[int] = []
-        frame, floor, module_call, scope = start, self.floor, self.module_call, self._top
+        frame, module_call, (floor, scope) = start, self.module_call, self._anchor
         while frame is not floor and frame is not None:
             code = frame.f_code
             key += (id(code), frame.f_lasti)
@@ -73,17 +65,27 @@ class Stacks:
                 scope = frame.f_locals.get(_SCOPE) or self._enter(frame)
                 break
             frame = frame.f_back
+        else:
+            if frame is None:  # Another thread's stack does not pass through the anchor.
+                scope = self._top
         return scope.known.get(tuple(key)) or self._describe(start, scope, tuple(key))
+
+    def set_floor(self, frame: FrameType | None) -> None:
+        """Leave this frame and its callers out of all stacks."""
+        self._anchor = frame, self._top
 
     @contextmanager
     def called_from(self, frame: FrameType, caller: Stack) -> Iterator[None]:
-        """Let what `frame` calls appear to be called from somewhere else."""
-        floor, top = self.floor, self._top
-        self.floor, self._top = frame, Scope(caller, "")
+        """Take `caller` for the stack out from `frame`, which spares walking it again for each op."""
+        anchor, key = self._anchor, (caller, caller.module)
+        if anchor[1] is not self._top:  # Only the outermost counts, and only one thread's.
+            yield
+            return
+        self._anchor = frame, self._scopes.get(key) or self._scopes.setdefault(key, Scope(*key))
         try:
             yield
         finally:
-            self.floor, self._top = floor, top
+            self._anchor = anchor
 
     def make(self, frames: Sequence[Frame], outer: Stack | None = None, module: str = "") -> Stack:
         return Stack(next(self._ids), outer, tuple(frames), module)

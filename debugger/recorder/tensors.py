@@ -2,18 +2,29 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from eagerdbg.log.dtypes import is_inexact
-from eagerdbg.log.entries import Spec, Stack, Text
+from eagerdbg.log.entries import Detail, Stack, Text
 from eagerdbg.log.layout import BLANK, CHECKED, MASK, NEG_INF, NONFINITE, VIEW, WRITTEN, Arrival, Role
 from eagerdbg.modes import Mode
 from eagerdbg.recorder.backend import Backend, Deferral, Measure
-from eagerdbg.recorder.damage import is_fresh_fault
-from eagerdbg.recorder.events import INHERITS, PENDING, Call, Digest, Execution, Kept, Seen, Storage, Value, Window
-from eagerdbg.recorder.faults import MEDIUM, SMALL, Faults, Held
+from eagerdbg.recorder.events import (
+    INHERITS,
+    PENDING,
+    Call,
+    Digest,
+    Execution,
+    Kept,
+    MeasuredSpec,
+    Seen,
+    Storage,
+    Value,
+    Window,
+)
+from eagerdbg.recorder.faults import Faults, Held
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.summaries import UNKNOWN, digest, summarise
 
@@ -32,14 +43,9 @@ class Effect(Enum):
     RECEIVES = "receives"  # Other processes fill its results, some time after it returns.
 
 
-_COMPUTES = Effect.COMPUTES  # Looking up a member of an enum is slow.
-
-
-@dataclass(slots=True, eq=False)
-class MeasuredSpec(Spec):
-    measure: Measure | None
-    covers_storage: bool
-    deferred: bool
+_COMPUTES, _VIEWS = Effect.COMPUTES, Effect.VIEWS  # Looking up a member of an enum is slow.
+_HEALTH = CHECKED | NONFINITE
+_SUSPECT = NONFINITE | PENDING
 
 
 class Tensors:
@@ -49,7 +55,8 @@ class Tensors:
         self._storages: dict[int, Storage] = {}
         self._specs: dict[Hashable, MeasuredSpec] = {}
         self._deferral = deferral if recorder.mode.checks_health and not recorder.mode.profiles else None
-        self._faults = Faults(recorder, backend)
+        self._faults = Faults(recorder, backend, self._deferral, partial(self._see, arrival=Arrival.CHANGED))
+        self.copy_ahead = self._faults.copy_ahead
         self._breakpoints = recorder.breakpoints
         self._locate = backend.locate
         self._checks = recorder.mode.checks_health
@@ -65,33 +72,16 @@ class Tensors:
         home = self._storages.get(id(buffer))
         if home is not None and (value := home.windows.get(window)) is not None:
             return value
-        if (
-            home is not None
-            and not reads
-            and home.contents
-            and (home.blank is not None or home.contents[-1].flags & BLANK)
-        ):
-            return home.contents[-1 if home.blank is None else 0]  # It is too early to look at the elements.
+        if not reads and home is not None and home.contents:
+            unfilled = home.contents[-1 if home.blank is None else 0]
+            if unfilled.flags & BLANK:  # It is too early to look at the elements.
+                return unfilled
         return self._see(tensor, stack)
 
     def enter(self, tensor: Any, stack: Stack) -> None:
         """Note that the tensor comes from outside at this place, such as a batch from a worker process."""
         if self.storage_of(tensor) is None:
             self._see(tensor, stack, Arrival.ENTERED)
-
-    def copy_ahead(self, call: Call, tensors: Sequence[Any], values: Sequence[Value]) -> dict[Value, Any] | None:
-        """Before an in-place op: copies of the operands that a capsule would need, where that is worth its cost."""
-        if not (self._checks and values):
-            return None
-        limit = self._faults.copy_limit(
-            call, SMALL if self._deferral is None or not _is_deferred(values[0]) else MEDIUM
-        )
-        if not 0 < values[0].spec.size <= limit:
-            return None
-        if self._deferral and _is_deferred(values[0]):
-            return {values[0]: self._deferral.copy(tensors[0])}
-        array = self.backend.to_numpy(tensors[0])
-        return None if array is None else {values[0]: array.copy()}
 
     def record(
         self,
@@ -107,19 +97,25 @@ class Tensors:
         """Record an op that has run: it `made` some tensors and has `written` others in place."""
         results, flags = [], 0
         for tensor in made:
-            value = self._made(tensor) if effect is _COMPUTES else self._made_without_arithmetic(tensor, effect, values)
+            if effect is _COMPUTES:
+                value = self._computed(tensor)
+            else:
+                value = (
+                    self._viewed(tensor, values) if effect is _VIEWS else self._filled_otherwise(tensor, effect, values)
+                )
             flags |= value.flags
             results.append(value)
         for tensor in written:
-            value = self._made(tensor, True)
+            value = self._computed(tensor, True)
             flags |= value.flags
             results.append(value)
-        if flags & (NONFINITE | PENDING) and effect is _COMPUTES:
-            self._gather_evidence(call, forward, operands, values, [*made, *written], results, flags, copies or {})
-        elif flags & NONFINITE and effect is Effect.ENTERS:
-            values = [*values, *self._origins(made[0], results[0])]
-            if not flags & MASK:
-                self._faults.capture(call, None, [], [Held(results[0], made[0])])
+        if flags & _SUSPECT:
+            held = list(map(Held, results, [*made, *written]))
+            if effect is _COMPUTES:
+                self._faults.examine(call, forward, operands, values, held, copies or {})
+            elif effect is Effect.ENTERS and flags & NONFINITE and not flags & MASK:
+                values = [*values, *self._origins(made[0], results[0])]
+                self._faults.capture(call, None, [], held)
         execution = self.recorder.commit(call, forward, values, results, flags)
         if self._keeps_all:
             self._keep([*made, *written], results)
@@ -144,7 +140,7 @@ class Tensors:
     def add_digest(self, tensor: Any, value: Value, wait: bool = False) -> None:
         """Only with `wait` is a tensor fetched from an accelerator for it."""
         known = value.detail is not None and value.detail.digest is not None
-        if self._checks and not known and not value.flags & BLANK and (wait or not _is_deferred(value)):
+        if self._checks and not known and not value.flags & BLANK and (wait or not value.spec.deferred):
             array = self.backend.to_numpy(tensor)
             if array is not None and not array.dtype.hasobject:
                 self.recorder.queue(Digest(value, digest(array)))
@@ -158,7 +154,7 @@ class Tensors:
     def storage_of(self, tensor: Any) -> Storage | None:
         return self._storages.get(id(self._locate(tensor)[0]))
 
-    def _made(self, tensor: Any, in_place: bool = False) -> Value:
+    def _computed(self, tensor: Any, in_place: bool = False) -> Value:
         """The hot path: one cheap reduction, and a closer look only if that is not finite."""
         buffer, window = self._locate(tensor)
         home = self._storages.get(id(buffer))
@@ -177,43 +173,42 @@ class Tensors:
         home.windows[window] = value
         return value
 
-    def _made_without_arithmetic(self, tensor: Any, effect: Effect, operands: list[Value]) -> Value:
-        buffer, window, home, spec = self._find(tensor)
-        if effect is Effect.ALLOCATES:
-            value = Value(0, home.id, spec, BLANK, math.nan, None, home)
-            home.contents = [value]
-            home.blank = self.backend.fingerprint(buffer) if self._checks else 0
-            return value
-        if effect is Effect.RECEIVES:
-            value = Value(0, home.id, spec, BLANK, math.nan, None, home)
-            home.windows.clear()
-            kept = [] if spec.covers_storage else [old for old in home.contents if old.flags & (NONFINITE | PENDING)]
-            home.contents, home.blank = [*[*dict.fromkeys([*kept, *operands])][-_MAX_CONTENTS:], value], None
-            return value
-        if effect is Effect.ENTERS or not operands or operands[0].home is not home:
-            value = self._summarised(tensor, home, spec, entering=effect is Effect.ENTERS)
-            home.contents = [value]
-        elif operands[0].flags & BLANK:
+    def _viewed(self, tensor: Any, operands: list[Value]) -> Value:
+        """A view needs no pass over its elements, unless it shows only part of a non-finite tensor."""
+        _, window, home, spec = self._find(tensor)
+        base = operands[0] if operands else None
+        if base is None or base.home is not home:
+            return self._filled_otherwise(tensor, _VIEWS, operands)
+        flags, whole = base.flags, spec.size == base.spec.size
+        if flags & BLANK:
             return Value(0, home.id, spec, BLANK | VIEW, math.nan, None, home)
+        if self._profiles or spec.dtype != base.spec.dtype or (flags & _SUSPECT and not whole):
+            value = self._summarised(tensor, home, spec)
+            value.flags |= VIEW
+        elif flags & PENDING:
+            value = Value(0, home.id, spec, PENDING | INHERITS | VIEW, math.nan, None, home)
         else:
-            value = self._view(tensor, operands[0], spec)
-            if home.windows.get(window) is operands[0]:
-                return value  # The two tensors cannot be told apart from now on, and the older is the better known.
-        self._remember(home, window, value)
+            detail = Detail(base.detail.counts) if flags & NONFINITE and base.detail else None
+            value = Value(0, home.id, spec, flags & _HEALTH | VIEW, base.norm if whole else math.nan, detail, home)
+        # A view of the very same window cannot be told from its base later on, and the base is the better known.
+        if home.windows.setdefault(window, value) is not base:
+            self._remember(home, window, value)
         return value
 
-    def _view(self, tensor: Any, base: Value, spec: MeasuredSpec) -> Value:
-        whole = spec.size == base.spec.size
-        same_numbers = spec.dtype == base.spec.dtype and (whole or not base.flags & NONFINITE)
-        if base.flags & PENDING:
-            if whole and same_numbers:
-                return Value(0, base.storage, spec, PENDING | INHERITS | VIEW, math.nan, None, base.home)
-        elif same_numbers and not self._profiles:
-            detail = base.detail and base.detail._replace(digest=None) if base.flags & NONFINITE else None
-            flags = base.flags & (CHECKED | NONFINITE) | VIEW
-            return Value(0, base.storage, spec, flags, base.norm if whole else math.nan, detail, base.home)
-        value = self._summarised(tensor, base.home, spec)
-        value.flags |= VIEW
+    def _filled_otherwise(self, tensor: Any, effect: Effect, operands: list[Value]) -> Value:
+        buffer, window, home, spec = self._find(tensor)
+        if effect not in (Effect.ALLOCATES, Effect.RECEIVES):
+            value = self._summarised(tensor, home, spec, entering=effect is Effect.ENTERS)
+            home.contents = [value]
+            self._remember(home, window, value)
+            return value
+        value = Value(0, home.id, spec, BLANK, math.nan, None, home)
+        if effect is Effect.ALLOCATES:
+            home.contents, home.blank = [value], self.backend.fingerprint(buffer) if self._checks else 0
+        else:
+            home.windows.clear()
+            kept = [] if spec.covers_storage else [old for old in home.contents if old.flags & _SUSPECT]
+            home.contents, home.blank = [*[*dict.fromkeys([*kept, *operands])][-_MAX_CONTENTS:], value], None
         return value
 
     def _summarised(self, tensor: Any, home: Storage, spec: MeasuredSpec, entering: bool = False) -> Value:
@@ -250,7 +245,7 @@ class Tensors:
             self._overwrite(buffer, home, value, spec.covers_storage)
         elif not home.contents or (spec.covers_storage and home.blank is None):
             home.contents = [value]
-        elif arrival is Arrival.RECEIVED and value.flags & (NONFINITE | PENDING) and len(home.contents) < _MAX_CONTENTS:
+        elif arrival is Arrival.RECEIVED and value.flags & _SUSPECT and len(home.contents) < _MAX_CONTENTS:
             home.contents.insert(0, value)
         self._remember(home, window, value)
         if self._keeps_all:
@@ -260,12 +255,8 @@ class Tensors:
     def _origins(self, tensor: Any, value: Value) -> Sequence[Value]:
         """Where bad data came from, if that was NumPy and NumPy is being recorded too."""
         find = self.recorder.find_origins
-        if (
-            find is None
-            or not value.flags & NONFINITE
-            or value.flags & MASK
-            or getattr(self.backend, "is_numpy", False)
-        ):
+        is_bad = value.flags & NONFINITE and not value.flags & MASK
+        if find is None or not is_bad or getattr(self.backend, "is_numpy", False):
             return ()
         array = self.backend.to_numpy(tensor)
         return () if array is None else find(array)
@@ -283,35 +274,6 @@ class Tensors:
         if not home.blank or home.blank != self.backend.fingerprint(buffer):
             return Arrival.CHANGED
         return Arrival.UNWRITTEN if value.flags & NONFINITE or len(home.contents) == 1 else Arrival.DERIVED
-
-    def _gather_evidence(
-        self,
-        call: Call,
-        forward: Execution | None,
-        operands: Sequence[Any],
-        values: list[Value],
-        tensors: list[Any],
-        results: list[Value],
-        flags: int,
-        copies: dict[Value, Any],
-    ) -> None:
-        if not flags & PENDING and not is_fresh_fault(call, values, flags, moves_count=True):
-            return
-        overwritten = {result.home for result in results if result.flags & WRITTEN}
-        intact = [None if value.home in overwritten else each for each, value in zip(operands, values, strict=True)]
-        held_results = list(map(Held, results, tensors))
-        if flags & PENDING and self._deferral:
-            held = [Held(value, copies.get(value, each)) for value, each in zip(values, intact, strict=True)]
-            self._faults.anticipate(call, self._deferral, held, held_results)
-            return
-        arrays = [None if tensor is None else self.backend.to_numpy(tensor) for tensor in intact]
-        # Before the op takes the blame, make sure that nothing has written to its operands unseen.
-        for position, (value, array) in enumerate(zip(values, arrays, strict=True)):
-            if array is not None and value.flags & CHECKED and summarise(array)[0] & NONFINITE & ~value.flags:
-                values[position] = self._see(operands[position], call.site.stack, Arrival.CHANGED)
-        if is_fresh_fault(call, values, flags):
-            kept = [(value, copies.get(value, array)) for value, array in zip(values, arrays, strict=True)]
-            self._faults.capture(call, forward, kept, held_results)
 
     def _keep(self, tensors: Sequence[Any], values: Sequence[Value]) -> None:
         for tensor, value in zip(tensors, values, strict=True):
@@ -368,7 +330,3 @@ class Tensors:
             home.name = None
             if self.recorder.discontinuous:  # It may have been filled in the gap.
                 home.blank = None
-
-
-def _is_deferred(value: Value) -> bool:
-    return isinstance(value.spec, MeasuredSpec) and value.spec.deferred

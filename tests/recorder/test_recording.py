@@ -199,6 +199,19 @@ def test_a_capsule_has_the_operands_and_the_living_ancestors(trace):
     assert not run.trace.capsule(log.index).partial
 
 
+def test_ops_that_are_given_missing_values_get_capsules_when_they_add_to_them_or_revive_them(trace):
+    target, weight = torch.tensor([-1.0, np.nan]), torch.ones(2, requires_grad=True)
+    with eagerdbg.record(trace):
+        target.log()
+        (weight * target).nansum().backward()
+    run = eagerdbg.open(trace)
+    kept = [run.show(capsule.index) for capsule in run.trace.notes.capsules]
+    assert [(each.op_type, each.phase) for each in kept] == [
+        ("aten.log.default", "forward"),
+        ("aten.mul.Tensor", "backward"),
+    ]
+
+
 def test_a_large_operand_is_cut_down_around_the_bad_element(trace, monkeypatch):
     monkeypatch.setattr(capsules, "MAX_ELEMENTS", 16)
     x = torch.ones(10, 4, 8)

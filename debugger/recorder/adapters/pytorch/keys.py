@@ -31,8 +31,8 @@ def _key_set(keys: list[Any]) -> Any:
 def runner_for(func: Any, complex_in_use: bool) -> Callable[..., Any]:
     """The guard costs a microsecond, so only the ops that can need it get it."""
     name, run = func.name(), func._op
-    if not torch._C._dispatch_has_kernel(name) or isinstance(func, torch._ops.TorchBindOpOverload):
-        return func  # type: ignore[no-any-return]
+    if not torch._C._dispatch_has_kernel(name) or func.namespace == "profiler":
+        return run  # type: ignore[no-any-return]
     composite = _has_kernel(name, _Key.CompositeImplicitAutograd)
     calls_others = composite or func.namespace != "aten" or func._opname in _FUSED_LAYERS
     keys = _LAZY_BITS if complex_in_use or calls_others or any(part in name for part in _MAY_GO_COMPLEX) else []

@@ -31,6 +31,7 @@ _LASTING_VARIANTS = 8
 _PASSING_VARIANTS = 1024
 _NO_KEYWORDS: dict[str, Any] = {}
 _Tensor = torch.Tensor
+_JUST_TENSOR = (torch.Tensor,)
 _AccumulateGrad = torch._C._functions.AccumulateGrad
 _current_node = torch._C._current_autograd_node
 _sequence_number = torch._C._autograd._get_sequence_nr
@@ -76,7 +77,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or _NO_KEYWORDS
         if _other_modes():  # Only PyTorch's own lie beneath ours. They trace, and what they run is not the program.
             return func(*args, **kwargs)
-        if types and any(kind.__torch_dispatch__ is not _Tensor.__torch_dispatch__ for kind in types):
+        if types and types != _JUST_TENSOR and any(map(_dispatches_itself, types)):
             return NotImplemented  # The subclass goes first, and its ops on ordinary tensors come here.
         if _has_torch_function(args):  # A subclass has seen the call already, and must not see ours.
             with torch._C.DisableTorchFunction():
@@ -100,10 +101,12 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             raise
 
         try:
-            if op.writes:
-                made, written = op.results(result, args, kwargs)
-            else:
+            if not op.writes:
                 made, written = [result] if type(result) is _Tensor else tensors_in(result), []
+            elif op.writes_first and result is args[0]:
+                made, written = [], [result]
+            else:
+                made, written = op.results(result, args, kwargs)
             if op.resizes:
                 self.tensors.resized([*made, *written])
             execution = self.tensors.record(call, op.effect, operands, values, made, written, forward, copies)
@@ -136,7 +139,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         for tensor in operands:
             values.append(operand(tensor, stack, reads))
 
-        node, forward, arguments = _current_node(), None, len(key)
+        node, forward, updating, arguments = _current_node(), None, False, len(key)
         if node is not None:
             forward = self.forward_ops.find(node)
             key += (stack, forward and forward[3].site, type(node), _grad_enabled(), *kwargs)
@@ -149,7 +152,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         call, observer = self.calls[op].get(tuple(key)) or self._new_call(op, key, arguments, kwargs, node, forward)
         if observer is _unrecorded:
             return None
-        copies = self.tensors.copy_ahead(call, operands, values) if op.writes else None
+        copies = self.tensors.copy_ahead(call, operands, values) if op.writes and not updating else None
         return call, observer, forward if call.site.forward_stack else None, operands, values, copies
 
     def guarded(self, work: Callable[..., Result], *args: Any) -> Result | None:
@@ -203,6 +206,10 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
     def _accumulated(self, execution: Execution) -> None:
         if self.training.updates_by_hand:
             self.training.accumulated(_current_node().variable, execution)
+
+
+def _dispatches_itself(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not _Tensor.__torch_dispatch__
 
 
 def _unrecorded(execution: Execution) -> None:

@@ -43,6 +43,7 @@ class Op:
     reads: bool = True  # False when it looks only at the shapes of its operands.
     parameters: tuple[str, ...] = ()
     writes: tuple[int, ...] = ()  # Positions among the parameters.
+    writes_first: bool = False  # And nothing else, as most in-place ops do.
     destinations: frozenset[str] = frozenset()  # Parameters that are written and not read.
     training_flag: int | None = None  # If set, it writes only when this argument is true.
     resizes: bool = False
@@ -50,8 +51,6 @@ class Op:
 
     def results(self, result: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], list[Any]]:
         """For an op that writes to its arguments: the tensors that it made, and those that it wrote."""
-        if self.writes == (0,) and args and result is args[0] and self.effect is Effect.COMPUTES:
-            return [], [result]
         if self.training_flag is not None and not args[self.training_flag]:
             return tensors_in(result), []
         written = tensors_in([args[i] if i < len(args) else kwargs.get(self.parameters[i]) for i in self.writes])
@@ -103,6 +102,7 @@ def _describe(func: Any, complex_in_use: bool) -> Op:
         op.effect = Effect.ALLOCATES
     elif func.is_view or short in _UNDECLARED_VIEWS or torch.Tag.inplace_view in func.tags:
         op.effect, op.writes = Effect.VIEWS, ()
+    op.writes_first = op.writes == (0,) and op.effect is Effect.COMPUTES and not parameters[0].kwarg_only
     op.reads = op.effect in (Effect.COMPUTES, Effect.RECEIVES) and not (
         short.endswith("_like") or short.startswith(("new_", "is_"))
     )

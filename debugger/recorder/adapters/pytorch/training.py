@@ -3,6 +3,7 @@
 It watches Python functions and not ops, so that it goes on counting steps while the mode is off.
 """
 
+import functools
 import gc
 import sys
 import threading
@@ -15,12 +16,12 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
-from eagerdbg.recorder.adapters.pytorch.guards import observe_calls, shielded
+from eagerdbg.recorder.adapters.pytorch.guards import never_compiled_itself, observe_calls, shielded
 from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
 from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
 from eagerdbg.recorder.adapters.pytorch.settings import optimizer_settings
 from eagerdbg.recorder.events import Execution, Value
-from eagerdbg.recorder.stacks import caller_of_ours
+from eagerdbg.recorder.patches import replace_attribute
 from eagerdbg.recorder.tensors import Tensors
 
 Observer = Callable[[Execution], None]
@@ -53,12 +54,27 @@ class Training:
         recorder = self._recorder
         undo.callback(register_optimizer_step_pre_hook(shielded(recorder, self._before_step)).remove)
         undo.callback(register_optimizer_step_post_hook(shielded(recorder, self._after_step)).remove)
-        observe_calls(
-            recorder, torch.autograd, "_engine_run_backward", undo, self._before_backward, self._after_backward
-        )
+        self._watch_backward_passes(undo)
         observe_calls(recorder, torch.amp.GradScaler, "scale", undo, after=self._scaled)
         observe_calls(recorder, torch.amp.GradScaler, "update", undo, after=self._scale_updated)
         observe_calls(recorder, torch.optim.Optimizer, "__init__", undo, after=self._optimizer_made)
+
+    def _watch_backward_passes(self, undo: ExitStack) -> None:
+        original, stacks = torch.autograd._engine_run_backward, self._recorder.stacks
+        before, after = shielded(self._recorder, self._before_backward), shielded(self._recorder, self._after_backward)
+
+        @functools.wraps(original)
+        @never_compiled_itself
+        def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
+            stack = before(roots)
+            if stack is None:
+                return original(roots, *args, **kwargs)
+            with stacks.called_from(sys._getframe(), stack):
+                result = original(roots, *args, **kwargs)
+            after(stack)
+            return result
+
+        replace_attribute(torch.autograd, "_engine_run_backward", run_backward, undo)
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
@@ -79,8 +95,7 @@ class Training:
         self._made_optimizer = True
 
     def _here(self) -> Stack:
-        """The stack of the call that is being observed: the same before it and after it."""
-        stack = self._recorder.stacks.capture(caller_of_ours())
+        stack = self._recorder.stacks.capture(sys._getframe())
         self._recorder.steps.before_op(stack)
         return stack
 
@@ -109,9 +124,10 @@ class Training:
         if scaler.is_enabled():
             self._end_update(self._here(), updater=None)
 
-    def _before_backward(self, roots: Any, *rest: Any) -> None:
+    def _before_backward(self, roots: Any) -> Stack | None:
+        """Return its stack, unless it is ours or lies inside another."""
         if self._suspended or torch._C._current_autograd_node() is not None:
-            return
+            return None
         stack = self._here()
         self._recorder.steps.before_update(stack)  # Only a backward pass that stands for an update is known by it.
         if not self._loss_is_marked:
@@ -123,10 +139,10 @@ class Training:
             self._recorder.steps.expected_updaters = set(map(id, optimizers))
             # One that is older than the recording may be left over from another model, as in a notebook.
             self.updates_by_hand = not self._made_optimizer and not (optimizers and _train_any(optimizers, roots))
+        return stack
 
-    def _after_backward(self, *args: Any) -> None:
-        if self.updates_by_hand and not self._suspended and torch._C._current_autograd_node() is None:
-            stack = self._here()
+    def _after_backward(self, stack: Stack) -> None:
+        if self.updates_by_hand:
             self._end_update(stack, updater=stack)
 
     def _end_update(self, stack: Stack, updater: Hashable | None) -> None:
