@@ -36,7 +36,7 @@ PRODUCTS = _names("addmm addmv baddbmm batch_norm conv einsum group_norm layer_n
 FINITENESS_TESTS = _names("eq isfinite isinf isnan ne")
 IGNORES_NAN = _names("nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile nanstd nansum nanvar")
 # Ops for which the sign of an infinity in the result is that of one in an operand, unless they overflow.
-KEEPS_SIGN = MOVES | SELECTIONS | _names("add cast cumsum exp exp2 expm1 log log10 log1p log2 mean sqrt sum")
+KEEPS_SIGN = MOVES | SELECTIONS | _names("add baddbmm cast cumsum exp exp2 expm1 log log10 log1p log2 mean sqrt sum")
 _OTHER_REDUCTIONS = _names("cross_entropy norm prod std var")
 # Ops that have a pole, an edge to their domain or a quick overflow.
 SINGULAR = _names("""

@@ -62,11 +62,10 @@ def _frame(frame: Frame, module: str) -> Text:
 
 
 def _evidence(cause: Cause) -> Iterator[tuple[str, RenderableType]]:
-    result = "gradient " * bool(cause.place.site.derivative and "discards" not in cause.reason)
     alike: dict[str, list[str]] = {}
     for element in cause.elements:
         if element.operands and element.position:
-            values = f"{_values(element.operands)} -> {result}{_number(element.result)}"
+            values = f"{_values(element.operands)} -> {'gradient ' * element.gradient}{_number(element.result)}"
             alike.setdefault(values, []).append(str(list(element.position)))
     lines = [f"{' '.join(positions)}  {values}" for values, positions in alike.items()]
     if lines:

@@ -14,7 +14,7 @@ from eagerdbg.analysis.explain import harm, lineage
 
 def test_a_backward_fault_shows_the_forward_input_and_where_inf_became_nan(record):
     found = record(FAULTS["one_bad_micro_batch"].program).explain()
-    assert found.cause.elements == [{"position": [2], "operands": {"input": 0.0}, "result": math.inf}]
+    assert found.cause.elements == [{"position": [2], "operands": {"input": 0.0}, "result": math.inf, "gradient": True}]
     assert (found.cause.samples, found.damage.what) == ([2], "the gradient of weight")
     assert found.cause.rule and "vector_norm" in found.cause.fix
     assert "inf in the backward pass of sqrt" in repr(found)

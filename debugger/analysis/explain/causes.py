@@ -72,7 +72,7 @@ def _computed(harms: Harms, harm: Harm, detours: int) -> Cause | None:
             return cause
     if scene.execution.site.graph_id and cause.kind in ("overflow", "undefined") and not is_single_op(scene.name):
         return _inside_graph(scene, cause)
-    if scene.execution.site.phase == "forward" and _works_on_a_gradient(scene):
+    if scene.execution.site.phase == "forward" and (_works_on_a_gradient(scene) or _rewrites_weights(harm, hops)):
         cause = replace(cause, place=cause.place.in_phase("optimizer"))
     cause = _with_rewrite(scene, cause)
     if mask:
@@ -139,6 +139,12 @@ def _runaway(runaway: Runaway, effect: str, step: int) -> Cause:
     )
     fix = "lower the learning rate; clipping the gradients and normalising the inputs help too"
     return Cause(Place.of(runaway.update).in_phase("optimizer"), "runaway-growth", text, fix)
+
+
+def _rewrites_weights(harm: Harm, hops: list[Hop]) -> bool:
+    """As a projection after the optimizer's step does."""
+    direct = all(hop.execution.site.phase == "forward" and not hop.execution.site.stack.module for hop in hops)
+    return direct and harm.mark.role is Role.PARAMETER and hops[0].execution.step == harm.mark.step > 0
 
 
 def _works_on_a_gradient(scene: Scene) -> bool:

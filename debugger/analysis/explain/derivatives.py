@@ -47,20 +47,24 @@ def reason_in_any_phase(scene: Scene) -> Reason:
     if inner.kind in ("inf-minus-inf", "zero-times-inf", "inf-over-inf"):
         return _mask_in_gradient(scene, name, inner)
     values = scene.forward_values_at(scene.positions[0]) if scene.positions else {}
-    at_pole = (
-        inner.kind != "overflow" or name in ("eig", "eigh", "svd") or any(abs(each) < _TINY for each in values.values())
-    )
-    # With nothing to go by: in a wide type, a gradient is far more often at a pole than out of range.
-    at_pole |= (
-        not values
-        and scene.result.spec.dtype != "float16"
-        and not any(1e15 < abs(each.norm) < math.inf for each in scene.operands)
-    )
-    if name in _SINGULAR_POINTS and at_pole:
+    if inner.kind in ("power-of-negative", "root-of-negative", "log-of-negative"):
+        given = f" ({_listing(values)})" if values else ""
+        text = f"the input is outside the domain of {name}{scene.where}{given}, so its gradient there is NaN"
+        return Reason(inner.kind, text, f"clamp the input into the domain of {name}. {BEFORE_NOT_AFTER}")
+    if name in _SINGULAR_POINTS and (inner.kind != "overflow" or _is_near_pole(scene, name, values)):
         return _singular_point(scene, name, inner, values)
     if inner.kind == "overflow":
         return _gradient_overflow(scene, name, inner, values)
     return inner
+
+
+def _is_near_pole(scene: Scene, name: str, values: dict[str, float]) -> bool:
+    """For a derivative that overflowed."""
+    if values or name in ("eig", "eigh", "svd"):
+        return not values or any(abs(each) < _TINY for each in values.values())
+    # With no values to go by: in a wide type, a gradient is far more often at a pole than out of range.
+    huge = any(1 / _TINY < abs(operand.norm) < math.inf for operand in scene.operands)
+    return scene.result.spec.dtype != "float16" and not huge
 
 
 def _mask_in_gradient(scene: Scene, name: str, inner: Reason) -> Reason:

@@ -55,8 +55,9 @@ class Operand:
 @dataclass(frozen=True)
 class Element:
     position: tuple[int, ...]
-    operands: dict[str, float]  # Of a backward op, those of its forward op.
+    operands: dict[str, float]
     result: float
+    gradient: bool = False  # The operands are those of a forward op, and the result is part of its gradient.
 
 
 @dataclass(frozen=True)

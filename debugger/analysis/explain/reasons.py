@@ -182,6 +182,8 @@ def _outside_domain(scene: Scene) -> Reason:
 def _masked_row(scene: Scene) -> Reason | None:
     if scene.kind != NAN or not any(operand.flags & NEG_INF for operand in scene.operands):
         return None
+    if scene.name == "attention" and (too_large := overflow(scene)):
+        return too_large
     row = f" (the first is at {list(scene.positions[0][:-1])})" if scene.positions and scene.positions[0][:-1] else ""
     text = f"a fully masked row{row}: every score in it is -inf, so {scene.name} divides 0 by 0"
     fix = "leave at least one position unmasked in every row, drop the empty rows, or mask with a large finite number"

@@ -180,10 +180,10 @@ class Scene:
         return forward.values_at(position)
 
     def elements(self) -> tuple[Element, ...]:
-        derived = self.execution.site.derivative and not self.in_own_backward
+        derived = bool(self.execution.site.derivative) and not self.in_own_backward
         values_at = self.forward_values_at if derived else self.values_at
         result = {NAN: np.nan, POS_INF: np.inf}.get(self.kind, -np.inf)
-        return tuple(Element(position, values_at(position), result) for position in self.positions)
+        return tuple(Element(position, values_at(position), result, derived) for position in self.positions)
 
     @property
     def in_own_backward(self) -> bool:

@@ -41,7 +41,9 @@ def scaler_stall(harms: Harms) -> Stall | None:
     rows = np.flatnonzero(~np.isnan(table["loss_scale"]))
     run = _Scaling(table["step"][rows], table["loss_scale"][rows], table["flags"][rows] & SKIPPED != 0)
     starts, ends = np.flatnonzero(np.diff(run.skipped, prepend=False, append=False)).reshape(-1, 2).T
-    suspect = np.flatnonzero((ends - starts >= LONG_STREAK) | (run.scales[ends - 1] <= 1))
+    suspect = np.flatnonzero(
+        (ends - starts >= LONG_STREAK) | (run.scales[ends - 1] <= 1) | (ends == ends.max(initial=0))
+    )
     for streak in np.union1d(suspect[:_STREAKS_EXAMINED], suspect[-_STREAKS_EXAMINED:]).tolist():
         if stall := _judge_streak(harms, run, int(starts[streak]), int(ends[streak])):
             return stall
@@ -56,15 +58,15 @@ def _judge_streak(harms: Harms, run: _Scaling, start: int, end: int) -> Stall | 
     if harm is None:
         return None
     long = end - start >= LONG_STREAK
-    never_recovers = long and end == len(run.steps) and (len(unscaled) > 0 or not run.skipped[:start].all())
-    incurable = run.skipped[:end].sum() >= LONG_STREAK and not _is_overflow_of_a_gradient(harms.trace, harm)
-    if not (never_recovers or incurable or run.scales[end - 1] <= COLLAPSED_SCALE):
-        return None
     first = start if long else int(np.argmax(run.skipped))
-    last = end - 1 if long and end < len(run.steps) and run.scales[-1] > 1 else len(run.steps) - 1
+    last, skips = len(run.steps) - 1, int(run.skipped[first:].sum())
+    crippled = skips >= LONG_STREAK and (run.scales[-1] <= 1 or 2 * skips > last + 1 - first)
+    incurable = crippled and not _is_overflow_of_a_gradient(harms.trace, harm)
+    if not ((long and end > last) or incurable or run.scales[end - 1] <= COLLAPSED_SCALE):
+        return None
     summary = (
         f"training has stalled: from step {run.steps[first]} the loss scaler skipped "
-        f"{run.skipped[first : last + 1].sum():,} of {plural(last + 1 - first, 'update')}, "
+        f"{skips:,} of {plural(last + 1 - first, 'update')}, "
         f"and its scale went from {number(run.scales[first])} to {number(run.scales[last])}"
     )
     earlier = run.steps[first:witness][run.skipped[first:witness]]
@@ -94,7 +96,7 @@ def _is_overflow_of_a_gradient(trace: Trace, harm: Harm) -> bool:
     origin = trace.tensor(harm.blame.origin)
     producer = trace.producer(origin)
     if producer is None or producer.site.phase != "backward":
-        return harm.blame.source is Source.UNKNOWN
+        return harm.blame.source in (Source.UNKNOWN, Source.MASK)  # A mask may only have been a bystander.
     scene = Scene(trace, producer, origin, harm.blame.kind)
     return reason_in_any_phase(scene.with_kept_values()).kind in ("overflow", "undefined")
 

@@ -270,3 +270,39 @@ def gradients_normalised_by_hand():
         for parameter in model.parameters():
             parameter.grad /= parameter.grad.norm()  # cause
         optimizer.step()
+
+
+@fault("backward", "infinite-gradient", step=2)
+def soft_targets_that_are_learnt_reach_zero():
+    teacher = nn.Linear(4, 4)
+
+    def loss(step):
+        target = teacher(batch(step, 2, 900.0)).softmax(1)
+        return F.kl_div(batch().log_softmax(1), target, reduction="batchmean")  # cause
+
+    train(teacher, loss)
+
+
+@fault("backward", "overflow", step=1)
+def second_derivative_of_a_safe_first_one():
+    gain = nn.ParameterList([torch.ones(4)])
+
+    def loss(step):
+        x = batch(step, 1, 1e-15).requires_grad_()
+        length = (gain[0] * x).square().sum(1).sqrt()  # cause
+        (force,) = torch.autograd.grad(length.sum(), x, create_graph=True)
+        return (force * 1e12 - 1).square().sum()
+
+    train(gain, loss)
+
+
+@fault("backward", "power-of-negative", "outside the domain of pow", step=2)
+def clamp_comes_after_the_power():
+    gain = nn.ParameterList([torch.ones(4)])
+
+    def loss(step):
+        x = gain[0] * (batch(step, 2, -9.0) + 6)
+        curve = x**0.45  # cause
+        return curve.nan_to_num().clamp(0, 9).mean()
+
+    train(gain, loss)

@@ -260,3 +260,29 @@ def errors_that_are_caught():
     with contextlib.suppress(RuntimeError):
         torch.linalg.cholesky(torch.ones(3, 3))
     print(torch.linalg.cholesky(torch.ones(3, 3) + torch.eye(3)))
+
+
+@healthy
+def scaler_finds_its_range_through_masked_attention():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+
+    def loss(step):
+        logits = layer(torch.randn(8, 4, 4), src_key_padding_mask=~allowed())[:, 0]
+        return F.cross_entropy(logits.masked_fill(~allowed(), -INF), labels())
+
+    train(layer, loss, 16, scaler=torch.amp.GradScaler("cpu", init_scale=2.0**28, growth_interval=2))
+
+
+@healthy
+def scaler_skips_the_odd_bad_gradient():
+    model = nn.Linear(4, 4, bias=False)
+    scaler = torch.amp.GradScaler("cpu", init_scale=256.0, growth_interval=3)
+    train(model, lambda step: model(batch(step % 4, 3)).float().square().sum(1).sqrt().mean(), 36, scaler=scaler)
+
+
+@healthy
+def history_is_filled_as_the_run_goes():
+    history = torch.full((6,), NAN)
+    for step in range(4):
+        history[step] = batch().square().mean()
+        print(history[: step + 1].mean().item(), history.nanmedian().item(), history.nanquantile(0.5).item(), history)

@@ -137,3 +137,26 @@ def loss_scale_sinks_though_some_steps_pass():
         return model(batch(step % 4 > 0, True)).float().square().sum(1).sqrt().mean()  # cause
 
     train(model, loss, steps=28, scaler=torch.amp.GradScaler("cpu"))
+
+
+@fault("forward", "overflow", "float16", step=2)
+def masked_attention_layer_overflows():
+    attention = nn.MultiheadAttention(4, 1, batch_first=True).half()
+
+    def loss(step):
+        x = torch.randn(8, 4, 4).half() * (900 if step == 2 else 1)
+        return attention(x, x, x, key_padding_mask=~allowed())[0].float().mean()  # cause
+
+    train(attention, loss, optimizer=torch.optim.SGD(attention.parameters(), lr=0.01))
+
+
+@fault("backward", "root-of-negative")
+def scaler_skips_every_step_for_a_discarded_root():
+    model = mlp()
+
+    def loss(step):
+        y = model(batch(rows=32))
+        y = y - y.mean()
+        return torch.where(y > 0, y.sqrt(), y).float().mean()  # cause
+
+    train(model, loss, steps=10, scaler=torch.amp.GradScaler("cpu"))

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from explain_programs.kit import allowed, batch, fault, labels, mlp, train
+from explain_programs.kit import INF, allowed, batch, fault, labels, mlp, train
 
 
 @fault("forward", "empty-mean", "ignored", step=3, report="pytorch/pytorch#116349")
@@ -278,3 +278,57 @@ def weight_norm_of_a_zero_weight():
 @fault("forward", "log-of-zero", "log_softmax")
 def only_printed_scores():
     print(batch(0, 0, torch.tensor([0.0, 1.0, 2.0, 300.0])).softmax(1).log().tolist())  # cause
+
+
+@fault("optimizer", "zero-over-zero", step=2)
+def projection_after_the_step():
+    atoms = nn.Linear(4, 4, bias=False)
+    optimizer = torch.optim.SGD(atoms.parameters(), lr=0.01)
+    for step in range(4):
+        atoms(batch()).square().mean().backward()
+        optimizer.step()
+        with torch.no_grad():
+            atoms.weight.copy_(F.softshrink(atoms.weight, 9.0 if step == 2 else 0.0))
+            atoms.weight /= atoms.weight.norm(dim=0)  # cause
+
+
+@fault("forward", "zero-over-zero", step=3)
+def codebook_entry_loses_its_last_member():
+    model = mlp(outputs=4)
+    model.register_buffer("codes", torch.randn(2, 4))
+
+    def loss(step):
+        z = model(batch())
+        members = F.one_hot(torch.arange(8) % (1 if step == 3 else 2), 2).float()
+        centres = members.T @ z.detach() / members.sum(0)[:, None]  # cause
+        model.codes = 0.9 * model.codes + 0.1 * centres
+        return (z - model.codes[0]).square().mean()
+
+    train(model, loss)
+
+
+@fault("forward", "log-of-zero", step=2)
+def gumbel_noise_from_a_uniform_zero():
+    model = mlp(outputs=4)
+
+    def loss(step):
+        uniform = batch(step, 2).abs().clamp(max=0.9)
+        inner = -uniform.log()  # cause
+        noise = -inner.log()
+        scores = (model(batch()) + noise).masked_fill(~allowed(), -INF)
+        return scores.softmax(1)[:, 0].mean()
+
+    train(model, loss)
+
+
+@fault("forward", "empty-mean", step=4)
+def only_in_a_validation_loss():
+    model = mlp(outputs=4)
+
+    def loss(step):
+        with torch.no_grad():
+            parts = [F.cross_entropy(model(batch()), labels() - 100 * (step == 4) * i) for i in range(2)]  # cause
+            print(f"{torch.stack(parts).mean():.3f}")
+        return model(batch()).square().mean()
+
+    train(model, loss)
