@@ -1,6 +1,7 @@
 """The findings of `lint`, for people."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -42,7 +43,8 @@ def _headline(finding: Finding) -> Text:
 
 
 def _rows(finding: Finding) -> Iterator[tuple[str, RenderableType]]:
-    yield "line", render_site(finding.execution.site)
+    site = finding.execution.site
+    yield "line", render_site(replace(site, stack=site.own_stack))  # In a hand-written derivative, the line to change.
     others = ", ".join(file_line(*line) for line in finding.other_lines)
     yield "found", Text.assemble(plain(finding.pattern), plain(f"  (with {others})" if others else "", "dim"))
     kind = KINDS.get(finding.kind, finding.kind)

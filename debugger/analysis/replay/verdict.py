@@ -53,7 +53,7 @@ def replay(trace: Trace, index: int | None = None, since: int | None = None) -> 
         if explanation.verdict == "healthy":
             return Replay("nothing", "there is no fault to replay", advice="choose an op with --op INDEX")
         return Replay("unknown", explanation.summary, advice=explanation.advice)
-    fault = _first_computed(trace, explanation)
+    fault = None if explanation.cause.kind == "bad-data" else _first_computed(trace, explanation)
     if fault is None:
         return Replay("nothing", f"no op computed a NaN or an infinity: {explanation.cause.reason}")
     result = _replay(trace, *fault, since)
@@ -210,7 +210,7 @@ def _why_no_earlier(recovery: Recovery, at: int) -> str:
     lifting = recovery.lifting
     maker = _maker(lifting, at)
     if maker is None:
-        return f"an op cannot be replayed: {recovery.obstacles.get(at, 'it is not in the trace')}"
+        return recovery.obstacles.get(at, "a tensor that was written through a view was kept without its history")
     if at in recovery.obstacles:
         return f"{maker.site.op_type} ({line_of(maker.site.stack)}) cannot be replayed: {recovery.obstacles[at]}"
     reach = "is beyond the replayed ops" if lifting.graph.nodes[at].op == INPUT else "was kept without its operands"
