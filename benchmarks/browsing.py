@@ -28,6 +28,7 @@ from synthetic import write_trace
 from eagerdbg.trace.trace import open_processes
 
 ROWS = r"index +step +phase"
+CURSOR = r"▶. +\d+ +\d+ "
 VERDICT = r"the cause, link 1"
 FILTERS = ["op:log", "phase:backward", "module:blocks.3 step:100:", "nonfinite", "mm", "where num_inputs > 1"]
 _ESCAPE = re.compile(r"\x1b\[[0-9;?<>=$]*[A-Za-z]")
@@ -85,6 +86,10 @@ def report(name: str, seconds: list[float]) -> None:
     print(f"{name:46}{statistics.median(seconds) * 1e3:8,.0f} ms{spread}")
 
 
+def report_memory(name: str, terminal: Terminal) -> None:
+    print(f"{name:46}{terminal.peak_heap / 1e6:8,.0f} MB")
+
+
 def measure_opening(tiny: Path, large: Path) -> None:
     runs = [(first_screen(tiny), first_screen(large)) for _ in range(5)]
     small, big = ([run[side][0] for run in runs] for side in (0, 1))
@@ -99,7 +104,7 @@ def measure_keys(large: Path) -> None:
         terminal.wait_for(VERDICT)
         for name, keys in [("up a line", "k"), ("up a page", "\x1b[5~"), ("first and last row", "gG")]:
             presses = (keys[turn % 2] if keys == "gG" else keys for turn in range(30))
-            report(f"key: {name}", [terminal.press(key, "▶. +\\d+ +\\d+ ") for key in presses])
+            report(f"key: {name}", [terminal.press(key, CURSOR) for key in presses])
         report("key: up a line, until the op's details show", [terminal.press("k", "#\\d+ aten") for _ in range(30)])
         for text in FILTERS:  # Pasted, so that the time is that of one query.
             terminal.press("/", "filter")
@@ -107,7 +112,12 @@ def measure_keys(large: Path) -> None:
             terminal.press("\x1b", "flow")
         report("the charts of the Steps tab", [terminal.press("3", "activation RMS in step")])
         report("key: a step in the charts", [terminal.press("h", "loss in step") for _ in range(30)])
-        print(f"{'peak memory beyond the mapped files':46}{terminal.peak_heap / 1e6:8,.0f} MB")
+        report_memory("peak memory beyond the mapped files", terminal)
+        terminal.press("8", "Finding the peak")
+        terminal.press("2", ROWS, settle=0)
+        report("key: a line, while `memory` runs", [terminal.press("k", CURSOR, settle=0.05) for _ in range(20)])
+        terminal.press("8", "timeline")
+        report_memory("peak memory, with the Memory tab's analysis", terminal)
 
 
 def measure_unindexed(large: Path) -> None:
@@ -117,11 +127,11 @@ def measure_unindexed(large: Path) -> None:
         with closing(Terminal(Path(folder))) as terminal:
             start = terminal.since
             report("no index: first rows", [terminal.wait_for(ROWS)])
-            presses = [terminal.press("j", "▶. +\\d+ +\\d+ ", settle=0.05) for _ in range(20)]
+            presses = [terminal.press("j", CURSOR, settle=0.05) for _ in range(20)]
             report("no index: a key while it indexes", presses)
             terminal.wait_for("press c|inf from|NaN from")
             report("no index: the verdict", [time.perf_counter() - start])
-            print(f"{'no index: peak memory':46}{terminal.peak_heap / 1e6:8,.0f} MB")
+            report_memory("no index: peak memory", terminal)
 
 
 def main() -> None:

@@ -55,7 +55,7 @@ class Browser(Screen[None]):
         self.view: View = self.diff if comparison.other else self.ops
         self.untouched = not comparison.other  # Until the user does something, the screen goes to the answer.
         self._tabs, self._status, self._body = Tabs([view.NAME for view in self.views]), Status(), Container(id="body")
-        self._verdict: str | None = None
+        self._answer: tuple[str, int | None] | None = None  # The verdict and the cause that the user was last shown.
 
     def compose(self) -> ComposeResult:
         with Container(id="top"):
@@ -97,8 +97,11 @@ class Browser(Screen[None]):
         self.shared.reading = reading
         self._show_bars()
         self.view.present(reading)
-        if (explanation := reading.explanation) and explanation.verdict != self._verdict:
-            first, self._verdict = self._verdict is None, explanation.verdict
+        if (explanation := reading.explanation) is None:
+            return
+        answer = explanation.verdict, explanation.cause.place.index if explanation.cause else None
+        if answer != self._answer:
+            first, self._answer = self._answer is None, answer
             if self.untouched and explanation.cause:
                 self.shared.index = None
                 self.call_next(self.action_cause)

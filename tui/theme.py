@@ -31,10 +31,11 @@ def _theme(
     return theme, TerminalTheme(back, fore, named)
 
 
-# Red, green, yellow, blue, magenta and cyan.
+# The greys are nearly neutral, or a terminal of 256 colours, as is usual over SSH, would round them to bright blues.
+# The rest are red, green, yellow, blue, magenta and cyan.
 DARK, DARK_COLOURS = _theme(
-    "dark", "#14171f", "#d5dae5", "#222736", "#3b4257", "#ff6b7a #8fd67f #f0c566 #6fa8ff #c99bff #5fd0d8"
+    "dark", "#17181c", "#d7dae0", "#26282e", "#41454f", "#ff6b7a #8fd67f #f0c566 #6fa8ff #c99bff #5fd0d8"
 )
 LIGHT, LIGHT_COLOURS = _theme(
-    "light", "#fcfcfa", "#1f2430", "#e8ebf1", "#b9c0ce", "#c81e35 #22762c #8f6200 #1d5fd0 #8036c4 #08737d"
+    "light", "#fdfdfd", "#22252b", "#e9eaec", "#bcbfc6", "#c81e35 #22762c #8f6200 #1d5fd0 #8036c4 #08737d"
 )

@@ -24,6 +24,10 @@ class RunView(View):
     def compose(self) -> ComposeResult:
         yield from (self.page, self.trends)
 
+    def useful_keys(self) -> list[keys.Key]:
+        explanation = self.shared.reading and self.shared.reading.explanation
+        return [key for key in self.KEYS if key.label != "c" or (explanation and explanation.cause)]
+
     def present(self, reading: Reading) -> None:
         self.page.make(lambda: _summary(reading), rewind=False)
         self.trends.draw(reading.trend)

@@ -100,9 +100,10 @@ class Chart(Lines, can_focus=False):
         self._plotted: list[Text] = []
         self._at: int | None = None
         self._detail = ""
+        self._was_drawn = False
 
     def draw(self, steps: Column, values: Column, detail: str = "") -> None:
-        self.steps, self._values = steps, values
+        self.steps, self._values, self._was_drawn = steps, values, True
         self._detail = f" · {detail}" * bool(detail) + " · drawn without its sign" * bool((values < 0).any())
         self.resized()
 
@@ -125,7 +126,7 @@ class Chart(Lines, can_focus=False):
         if self._plotted and position is not None and position < len(self.steps):
             title += [f" in step {self.steps[position]}: ", reading_of(self._values[position])]
         self.set_title(*title, plain(self._detail))
-        self.show(len(self._plotted), self._with_pointer, note=self._lacking * bool(len(self.steps)))
+        self.show(len(self._plotted), self._with_pointer, note=self._lacking * self._was_drawn)
 
     def _with_pointer(self, number: int) -> Text:
         line = self._plotted[number]
