@@ -24,17 +24,17 @@ NUMPY_MLP = """
     b = [np.zeros(size, np.float32) for size in sizes[1:]]
 
     def work():
-        for step in range(100):
-            batch = rng.integers(len(X), size=128)
+        for step in range(300):
+            batch = rng.integers(len(X), size=BATCH)
             activations = [X[batch]]
             for i in range(3):
                 z = activations[-1] @ W[i] + b[i]
                 activations.append(np.maximum(z, 0) if i < 2 else z)
             e = np.exp(z - z.max(axis=1, keepdims=True))
             delta = e / e.sum(axis=1, keepdims=True)
-            loss = -np.log(delta[np.arange(128), y[batch]]).mean()
-            delta[np.arange(128), y[batch]] -= 1
-            delta /= 128
+            loss = -np.log(delta[np.arange(BATCH), y[batch]]).mean()
+            delta[np.arange(BATCH), y[batch]] -= 1
+            delta /= BATCH
             for i in reversed(range(3)):
                 dW, db = activations[i].T @ delta, delta.sum(axis=0)
                 if i:
@@ -102,7 +102,11 @@ work()
 print(time.process_time() - start)
 """
 
-NUMPY_TARGETS = {"numpy-mlp": (NUMPY_MLP, 1.5), "no-arrays": (NO_ARRAYS, 2.0)}
+NUMPY_TARGETS = {
+    "numpy-mlp-128": (f"    BATCH = 128{NUMPY_MLP}", 1.5),
+    "numpy-mlp-256": (f"    BATCH = 256{NUMPY_MLP}", 1.5),
+    "no-arrays": (NO_ARRAYS, 2.0),
+}
 TENSORFLOW_WORKLOADS = {"tf-eager": False, "tf-function": True}
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1")
 

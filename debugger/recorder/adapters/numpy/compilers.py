@@ -22,7 +22,7 @@ class _SleepingGate:
 
 def show_dynamo_sleeping_gates(dynamo: Any) -> None:
     """It then follows only the plain branches. Where it gives up and runs the code, it must not enter ours."""
-    from eagerdbg.recorder.adapters.numpy.ops import Op
+    from eagerdbg.recorder.adapters.numpy.pending import Op
     from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
 
     constants, asleep = dynamo.variables.ConstantVariable, _SleepingGate()

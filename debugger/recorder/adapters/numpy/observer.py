@@ -11,8 +11,9 @@ from eagerdbg.recorder.adapters.numpy.arguments import is_basic_index, tensors_i
 from eagerdbg.recorder.adapters.numpy.backend import SCALARS, is_tensor
 from eagerdbg.recorder.adapters.numpy.callees import Callee, Callees, Kind, operators
 from eagerdbg.recorder.adapters.numpy.gates import UNRECORDED, Gate
-from eagerdbg.recorder.adapters.numpy.ops import Op, Ops
+from eagerdbg.recorder.adapters.numpy.ops import Ops
 from eagerdbg.recorder.adapters.numpy.outline import Loop
+from eagerdbg.recorder.adapters.numpy.pending import Op
 from eagerdbg.recorder.signatures import DESTINATION
 
 # Up to this size, an array is summarised anew after each store. A larger one is followed piece by piece.

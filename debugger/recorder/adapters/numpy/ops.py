@@ -5,7 +5,7 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,7 @@ from eagerdbg.recorder.adapters.numpy.arguments import Arguments, has_foreign_da
 from eagerdbg.recorder.adapters.numpy.backend import SCALARS, NumpyBackend, is_tensor
 from eagerdbg.recorder.adapters.numpy.callees import Callee, Kind, operators
 from eagerdbg.recorder.adapters.numpy.gates import Gate
+from eagerdbg.recorder.adapters.numpy.pending import Op
 from eagerdbg.recorder.adapters.numpy.training import Training
 from eagerdbg.recorder.events import Call, Value
 from eagerdbg.recorder.signatures import OPERAND, by_name
@@ -47,57 +48,6 @@ _ndarray, _getframe = np.ndarray, sys._getframe
 class _ThisThread(threading.local):
     def __init__(self) -> None:
         self.name = threading.current_thread().name
-
-
-class Op:
-    """An op in progress. It lies on the evaluation stack, so it is dropped unfinished if the op raises."""
-
-    __slots__ = (
-        "after",
-        "call",
-        "callee",
-        "copies",
-        "gate",
-        "is_simple",
-        "operands",
-        "ops",
-        "scatters_into",
-        "start",
-        "values",
-        "written",
-    )
-    ops: "Ops | None"
-    gate: Gate
-    callee: Callee
-    call: Call
-    operands: list[Any]
-    values: list[Value]
-    written: Sequence[Any]
-    copies: Any
-    is_simple: bool  # NumPy computes it, from operands that we hold.
-    start: int  # The number of executions before it.
-    after: Callable[[Any], None] | None
-    scatters_into: tuple[Any, Any] | None  # An array that is partly uninitialised, and the index written.
-
-    def done(self, result: Any) -> Any:
-        ops, self.ops = self.ops, None
-        if ops is not None and ops.recorder.recording:
-            try:
-                ops.finish(self, result)
-            except Exception as error:
-                ops.fail(error)
-        return result
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
-            self.done(None)
-
-    def __del__(self) -> None:
-        if self.ops is not None and self.values:
-            self.ops.failed.append((self.call, self.values))
 
 
 class Ops:

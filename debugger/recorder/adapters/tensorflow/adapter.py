@@ -28,7 +28,7 @@ def attach(recorder: Recorder, undo: ExitStack) -> None:
     backend = TensorflowBackend()
     tensors = Tensors(recorder, backend)
     training, tape = Training(tensors), Tape()
-    eager, functions = EagerOps(tensors, backend, training, tape), Functions(tensors, training)
+    eager, functions = EagerOps(tensors, backend, training, tape), Functions(tensors, backend, training)
     training.attach(undo)
     tape.attach(undo)
     op_callbacks.add_op_callback(eager.callback)

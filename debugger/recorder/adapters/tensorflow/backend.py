@@ -2,7 +2,8 @@
 
 import math
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -33,13 +34,11 @@ def _variable_dtype(handle: Any) -> int:
     return int(data.shape_and_type[0].dtype) if data and data.shape_and_type and not handle.is_packed else RESOURCE
 
 
-def _elements(tensor: Any) -> Any:
-    """As an array or a NumPy scalar. It reads a variable below the tape and the callbacks."""
-    if tensor._datatype_enum() == RESOURCE:
-        attributes = "dtype", _variable_dtype(tensor)
-        runtime = context.context()._handle
-        (tensor,) = pywrap_tfe.TFE_Py_Execute(runtime, tensor.device, "ReadVariableOp", [tensor], attributes, 1)
-    return tensor._numpy_internal()
+def _read(handles: list[Any], dtypes: list[int]) -> Any:
+    """The variables' values, read below the tape and the callbacks."""
+    runtime, count = context.context()._handle, len(handles)
+    attributes = "N", count, "dtypes", dtypes
+    return pywrap_tfe.TFE_Py_Execute(runtime, handles[0].device, "_ReadVariablesOp", handles, attributes, count)
 
 
 class _Buffer:
@@ -61,6 +60,7 @@ class _Known(weakref.ref[Any]):
 class TensorflowBackend:
     def __init__(self) -> None:
         self._known: dict[int, _Known] = {}
+        self._snapshots: dict[int, Any] = {}  # By the id of the handle.
         self._on_death = self._forget
 
     def locate(self, tensor: Any) -> tuple[Any, Window]:
@@ -102,16 +102,40 @@ class TensorflowBackend:
         return tf.as_dtype(kind).name, tuple(shape), strides, _size_of(kind)
 
     def measure_for(self, tensor: Any) -> Measure | None:
-        dtype, shape, _, _ = self.describe(tensor)
-        if dtype not in ("float32", "float64"):
+        return self._norm if self.describe(tensor)[0] in ("float32", "float64") else None
+
+    def _norm(self, tensor: Any) -> float:
+        array = self._elements(tensor)
+        if array is None:
+            return math.nan
+        return float(array.item()) if array.size == 1 else math.sqrt(_vdot(array, array))
+
+    def _elements(self, tensor: Any) -> Any:
+        """As an array or a NumPy scalar. None for a variable that has no value yet, or on a device that has failed."""
+        try:
+            if tensor._datatype_enum() == RESOURCE:
+                snapshot = self._snapshots.get(id(tensor))
+                tensor = _read([tensor], [_variable_dtype(tensor)])[0] if snapshot is None else snapshot
+            return tensor._numpy_internal()
+        except core._NotOkStatusException:
             return None
-        return _lone_element if math.prod(shape) == 1 else _norm
+
+    @contextmanager
+    def having_read(self, handles: list[Any]) -> Iterator[None]:
+        """One op reads many variables in the time that it takes to read three singly."""
+        if len(handles) > 1 and len({handle.device for handle in handles}) == 1:
+            kinds = [self.locate(handle)[1][1][1] for handle in handles]  # type: ignore[index]
+            with suppress(core._NotOkStatusException):
+                self._snapshots = dict(zip(map(id, handles), _read(handles, kinds), strict=True))
+        try:
+            yield
+        finally:
+            self._snapshots = {}
 
     def to_numpy(self, tensor: Any) -> NDArray[Any] | None:
-        try:
-            array = np.asarray(_elements(tensor))
-        except core._NotOkStatusException:  # A variable that has no value yet, or a device that has failed.
+        if (elements := self._elements(tensor)) is None:
             return None
+        array = np.asarray(elements)
         if array.dtype.isbuiltin == 1:
             return array
         return array.astype(np.float32) if "float" in array.dtype.name else None  # bfloat16 and float8.
@@ -129,18 +153,3 @@ _SIZES: dict[int, int] = {}
 
 def _size_of(kind: int) -> int:
     return _SIZES.get(kind) or _SIZES.setdefault(kind, tf.as_dtype(kind).size or 1)
-
-
-def _lone_element(tensor: Any) -> float:
-    try:
-        return float(_elements(tensor).flat[0])
-    except core._NotOkStatusException:
-        return math.nan
-
-
-def _norm(tensor: Any) -> float:
-    try:
-        array = _elements(tensor)
-    except core._NotOkStatusException:
-        return math.nan
-    return math.sqrt(_vdot(array, array))

@@ -5,16 +5,18 @@ import sys
 import threading
 import weakref
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework.auto_control_deps_utils import get_read_only_resource_input_indices_graph
 
+from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
 from eagerdbg.protos.notes_pb2 import Graph, Notes
-from eagerdbg.recorder.adapters.tensorflow.backend import RESOURCE, is_tensor
+from eagerdbg.recorder.adapters.tensorflow.backend import RESOURCE, TensorflowBackend, is_tensor
 from eagerdbg.recorder.adapters.tensorflow.hooks import Afterwards
 from eagerdbg.recorder.adapters.tensorflow.training import Training, is_trainable
 from eagerdbg.recorder.events import Call, Execution, Value
@@ -30,11 +32,15 @@ class _Function:
     operands: list[int]  # Positions among its inputs.
     writes: list[int]
     trains: bool
-    loss: int | None  # Its position among the outputs.
+    loss: int | None = None  # Its position among the outputs.
+    batches: Sequence[int] = ()
+    differentiates: str = ""  # The name of a function.
+    calls: dict[Any, Call] = field(default_factory=dict)
 
 
 class Functions:
-    def __init__(self, tensors: Tensors, training: Training) -> None:
+    def __init__(self, tensors: Tensors, backend: TensorflowBackend, training: Training) -> None:
+        self._backend = backend
         self._tensors = tensors
         self._recorder = tensors.recorder
         self._training = training
@@ -52,29 +58,31 @@ class Functions:
             recorder.steps.after_update(stack, function.name)
         if not recorder.recording:
             return partial(self._watch, [inputs[at] for at in function.writes]) if recorder.options.watch else None
-        operands = [inputs[at] for at in function.operands if is_tensor(inputs[at])]
+        operands = [inputs[at] for at in function.operands]
         values = [self._training.operand(each, stack) for each in operands]
-        phase = self._training.phase_of(stack, False)
-        differentiated = re.fullmatch(r"__backward_(.+?)_\d+", function.name)
-        forward = self._latest.get(differentiated[1]) if differentiated else None
-        forward_stack, derivative = (forward[3].site.stack, f"{OP_TYPE}Grad") if forward else (None, "")
-        thread = threading.current_thread().name
-        site = recorder.site(OP_TYPE, phase, stack, forward_stack, derivative, function.graph_id, thread)
-        call = recorder.call(site, {"function": function.name})
+        forward = self._latest.get(function.differentiates)
+        key = stack, forward and forward[3].site, threading.get_ident()
+        call = function.calls.get(key) or function.calls.setdefault(key, self._new_call(function, stack, forward))
         self._running = call, values
+        for at in function.batches:
+            recorder.mark(self._tensors.operand(inputs[at], stack), Role.INPUT, stack)
 
         def after(outputs: Any) -> None:
             made = [each for each in outputs or () if is_tensor(each) and each._datatype_enum() != RESOURCE]
             written = [inputs[at] for at in function.writes]
-            execution = self._tensors.record(call, Effect.COMPUTES, operands, values, made, written, forward)
+            with self._backend.having_read(written):
+                execution = self._tensors.record(call, Effect.COMPUTES, operands, values, made, written, forward)
             self._running, self._latest[function.name] = None, execution
             if function.loss is not None:
                 recorder.mark(self._tensors.operand(outputs[function.loss], stack), Role.LOSS, stack)
 
-        for operand, value in zip(operands, values, strict=True) if function.trains else ():
-            if operand._datatype_enum() != RESOURCE and value.spec.shape:
-                recorder.mark(value, Role.INPUT, stack)
         return after
+
+    def _new_call(self, function: _Function, stack: Stack, forward: Execution | None) -> Call:
+        forward_stack, derivative = (forward[3].site.stack, f"{OP_TYPE}Grad") if forward else (None, "")
+        phase, thread = self._training.phase_of(stack, False), threading.current_thread().name
+        site = self._recorder.site(OP_TYPE, phase, stack, forward_stack, derivative, function.graph_id, thread)
+        return self._recorder.call(site, {"function": function.name})
 
     def _watch(self, written: list[Any], outputs: Any) -> None:
         parameters = list(filter(is_trainable, written))
@@ -102,7 +110,13 @@ class Functions:
         only_read = get_read_only_resource_input_indices_graph(atomic.graph)
         writes = [at for at in operands if inputs[at]._datatype_enum() == RESOURCE and at not in only_read]
         trains = name != "initialize_variables" and any(is_trainable(inputs[at]) for at in writes)
-        return _Function(name, graph_id, operands, writes, trains, _loss_position(atomic.graph) if trains else None)
+        function = _Function(name, graph_id, operands, writes, trains)
+        if trains:
+            function.loss = _loss_position(atomic.graph)
+            function.batches = [at for at in operands if inputs[at]._rank()]
+        if differentiated := re.fullmatch(r"__backward_(.+?)_\d+", name):
+            function.differentiates = differentiated[1]
+        return function
 
 
 def _loss_position(graph: Any) -> int | None:

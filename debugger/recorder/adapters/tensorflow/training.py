@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -20,7 +21,7 @@ from eagerdbg.recorder.imports import when_imported
 from eagerdbg.recorder.tensors import Tensors
 from eagerdbg.recorder.watch import Watcher
 
-_STATISTICS = ("moving_mean", "moving_variance")
+_STATISTICS = re.compile("moving_(mean|variance)")
 
 
 def _variable_of(handle: Any) -> Any:
@@ -71,21 +72,11 @@ class Training:
     def operand(self, tensor: Any, stack: Stack) -> Value:
         """A variable gets its name when it is first used, since it has none when it is first written."""
         value = self._tensors.operand(tensor, stack)
-        if (
-            value.home.name is None
-            and tensor._datatype_enum() == RESOURCE
-            and (variable := _variable_of(tensor)) is not None
-        ):
-            role = (
-                Role.PARAMETER
-                if variable.trainable
-                else Role.BUFFER
-                if any(each in variable.name for each in _STATISTICS)
-                else None
-            )
-            if role is not None:
-                return self._tensors.name(tensor, role, self._recorder.text(self._name_of(variable)), stack)
-        return value
+        variable = _variable_of(tensor) if value.home.name is None and tensor._datatype_enum() == RESOURCE else None
+        if variable is None or not (variable.trainable or _STATISTICS.search(variable.name)):
+            return value
+        role = Role.PARAMETER if variable.trainable else Role.BUFFER
+        return self._tensors.name(tensor, role, self._recorder.text(self._name_of(variable)), stack)
 
     def _name_of(self, variable: Any) -> str:
         name: str = variable.name.removesuffix(":0")
