@@ -57,7 +57,7 @@ def _frame(frame: Frame, module: str) -> Text:
     function = "" if frame.function == "<module>" else f" in {frame.function}"
     place = plain(f"{short_path(frame.file)}:{frame.line}", "bold cyan")
     return Text.assemble(
-        place, plain(function + (f" ({module})" if module else "")), "\n", plain(f"  {frame.code}", "bold")
+        place, plain(function + (f" (module {module})" if module else "")), "\n", plain(f"  {frame.code}", "bold")
     )
 
 

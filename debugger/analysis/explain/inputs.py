@@ -46,7 +46,25 @@ def uninitialised(trace: Trace, tensor: Tensor) -> Cause | None:
 def from_the_data(lineage: Lineage, harm: Harm) -> Cause | None:
     trace, origin = lineage.trace, lineage.trace.tensor(harm.blame.origin)
     hops = hops_to(lineage, harm.mark.tensor, harm.blame)
-    return _marker_leaked(lineage, origin, hops) or _bad_data(trace, origin, harm, hops)
+    return (
+        _negative_determinant(trace, hops)
+        or _marker_leaked(lineage, origin, hops)
+        or _bad_data(trace, origin, harm, hops)
+    )
+
+
+def _negative_determinant(trace: Trace, hops: list[Hop]) -> Cause | None:
+    """`logdet` is `slogdet` and then a constant NaN, selected where the sign is negative."""
+    if not hops:
+        return None
+    filled = hops[0].execution
+    row = row_at(trace, filled.index)
+    for execution in map(trace.execution_at, rows_named(trace, ("slogdet",), max(row - 4, 0), row).tolist()):
+        if execution.site.stack.frames == filled.site.stack.frames:
+            text = "log of a negative number: the determinant is negative"
+            fix = "use slogdet for the log of its magnitude, or make the matrix positive definite"
+            return Cause(Place.of(execution), "log-of-negative", text, fix)
+    return None
 
 
 def _marker_leaked(lineage: Lineage, origin: Tensor, hops: list[Hop]) -> Cause | None:
@@ -109,7 +127,9 @@ def _bad_data(trace: Trace, origin: Tensor, harm: Harm, hops: list[Hop]) -> Caus
     if producer and producer.site.name not in ENTRIES:
         text = f"{op_phrase(producer.site)} is given a Python number that is NaN, and nothing removes it later"
         fix = "check how that number is computed"
-        if producer.site.name not in ELEMENTWISE:
+        if producer.site.phase == "optimizer":
+            fix = "check the learning rate and its schedule, then the optimizer's other settings"
+        elif producer.site.name not in ELEMENTWISE:
             fix = "if it marks missing values, replace or drop them before they are used; if not, " + fix
         return cause_at(trace, origin, Reason("nan-argument", text, fix))
     text = f"the data is already bad when it enters: {what}"

@@ -16,6 +16,7 @@ from eagerdbg.trace.trace import Trace
 
 _MAX_HOPS = 400
 _MANY_PASSES = 5
+_MODEST = 30
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 
 
@@ -77,7 +78,7 @@ def trace_size(scene: Scene) -> Swelling:
     """Follows the largest operand back, until the values are of a modest size or come from outside."""
     trace, swelling = scene.trace, Swelling([], [])
     tensor = max(scene.operands, key=_size, default=None)
-    modest = max(math.sqrt(_size(tensor)), 30) if tensor and math.isfinite(_size(tensor)) else 1e4
+    modest = max(math.sqrt(_size(tensor)), _MODEST) if tensor and math.isfinite(_size(tensor)) else 1e4
     while tensor is not None and _size(tensor) > modest and len(swelling.tensors) < _MAX_HOPS:
         swelling.tensors.append(tensor)
         producer = trace.producer(tensor)
@@ -109,7 +110,8 @@ def with_source_of_size(trace: Trace, cause: Cause, swelling: Swelling) -> Cause
         return cause
     if name := trace.name_of(last):
         return cause.adding(f"; {name} has a norm of {number(abs(last.norm))}")
-    if place.site.stack.user_frame == cause.place.site.stack.user_frame:
+    only_many = abs(last.norm) < _MODEST * math.sqrt(last.spec.size)  # Its norm comes from its number of elements.
+    if only_many or place.site.stack.user_frame == cause.place.site.stack.user_frame:
         return cause
     how = (
         f"enter at {line_of(place.site.stack)}" if place.site.phase == "data" else f"come from {op_at_line(place.site)}"

@@ -332,3 +332,17 @@ def only_in_a_validation_loss():
         return model(batch()).square().mean()
 
     train(model, loss)
+
+
+@fault("forward", "log-of-negative", "determinant")
+def log_of_a_negative_determinant():
+    flow = nn.ParameterList([torch.diag(torch.tensor([1.0, -1.0]))])
+    train(flow, lambda step: -torch.logdet(flow[0]))  # cause
+
+
+@fault("optimizer", "nan-argument", "learning rate")
+def learning_rate_is_nan():
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=INF * 0)
+    model(batch()).sum().backward()
+    optimizer.step()  # cause
