@@ -26,9 +26,12 @@ def on_sigterm(save: Callable[[], None], undo: ExitStack) -> None:
     def release() -> None:
         if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             faulthandler.unregister(signal.SIGTERM)
+        os.close(wake)
 
     def wait() -> None:
-        os.read(wake_from, 1)
+        if not os.read(wake_from, 1):
+            os.close(wake_from)
+            return
         try:
             save()
         finally:

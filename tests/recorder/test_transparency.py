@@ -3,8 +3,11 @@
 import copy
 import gc
 import io
+import os
 import pickle
+import shutil
 import threading
+import time
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from support import cli, write_script
 from torch import nn
 from torch.nn.attention.flex_attention import flex_attention
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -312,3 +316,29 @@ def test_compiled_code_is_a_region_unless_run_eagerly(tmp_path, eager):
         not eager,
         "aten.sqrt.default" if eager else "torch.compile",
     )
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+def test_inductor_compiles_its_backward_pass_inside_a_recorded_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    source = """
+        import torch
+        x = torch.ones(3, requires_grad=True)
+        torch.compile(lambda x: x.square())(x).sum().backward()
+        print(x.grad.tolist())
+    """
+    done = cli("run", "-o", tmp_path / "trace", write_script(tmp_path, source))
+    assert (done.returncode, done.stdout) == (0, "[2.0, 2.0, 2.0]\n")
+    assert eagerdbg.open(tmp_path / "trace").info().op_types["torch.compile_backward"] == 1
+
+
+def test_no_open_file_outlives_a_recording(tmp_path):
+    def open_files():
+        time.sleep(0.3)
+        return len(os.listdir("/dev/fd"))
+
+    before = open_files()
+    for number in range(5):
+        with eagerdbg.record(tmp_path / str(number)):
+            torch.ones(1)
+    assert open_files() <= before

@@ -59,7 +59,6 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self.calls: defaultdict[Op, dict[Any, tuple[Call, Observer | None]]] = defaultdict(dict)
         self.variants: Counter[Site] = Counter()
         self.passing: deque[tuple[Op, tuple[Any, ...]]] = deque()
-        self.installed = False
         self.places: dict[Stack, places.Place] = {}
         self.thread = "MainThread"
         self.thread_id = threading.get_ident()

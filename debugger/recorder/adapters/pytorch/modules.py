@@ -81,7 +81,8 @@ class Modules:
         if caller.module:  # It was made on the fly, or is held in a plain list.
             label = f"{caller.module}.{label}"
         prefix = f"{label}." if caller.module else self._distinguishing_prefix(module, label)
-        for path, child in module.named_modules():
+        for full_path, child in module.named_modules():
+            path = ".".join(part for part in full_path.split(".") if part != "_orig_mod")  # Added by `torch.compile`.
             key = id(child)
             watcher = weakref.ref(child, lambda _, key=key: self._known.pop(key, None))  # type: ignore[misc]
             shown = label if not path else f"{label}.{path}" if caller.module else path

@@ -11,11 +11,10 @@ from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
 from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
 from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
 from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
-from eagerdbg.recorder.adapters.pytorch.presence import active_mode, mode_removed
+from eagerdbg.recorder.adapters.pytorch.presence import active_mode, install, mode_removed, remove
 from eagerdbg.recorder.events import Execution, Value
 from eagerdbg.recorder.tensors import Effect
 
-_PYTHON = torch._C.DispatchKey.Python
 _MAX_NODES = 1 << 14
 
 
@@ -62,19 +61,20 @@ def run_opaque(op_type: str, graph_id: str, function: Callable[..., Any], args: 
 
 
 def make_backward_opaque(node: Any, op_type: str, graph_id: str = "") -> None:
-    """If the node raises, its second hook is skipped, and the autograd engine restores the key by itself."""
-    running: list[_Opaque | None] = []
+    """If the node raises, its second hook is skipped, and the autograd engine puts the mode back by itself."""
+    running: list[tuple[RecordingMode, _Opaque | None]] = []
 
     def before(gradients: Any) -> None:
         if (mode := active_mode()) is not None:
-            running.append(mode.guarded(_Opaque, mode, gradients))
-            torch._C._dispatch_tls_set_dispatch_key_excluded(_PYTHON, True)
+            running.append((mode, mode.guarded(_Opaque, mode, gradients)))
+            remove(mode)
 
     def after(results: Any, gradients: Any) -> None:
         if running:
-            torch._C._dispatch_tls_set_dispatch_key_excluded(_PYTHON, False)
-            if opaque := running.pop():
-                opaque.mode.guarded(opaque.record, op_type, graph_id, results, torch._C._current_autograd_node())
+            mode, opaque = running.pop()
+            if opaque:
+                mode.guarded(opaque.record, op_type, graph_id, results, torch._C._current_autograd_node())
+            install(mode)
 
     node.register_prehook(before)
     node.register_hook(after)

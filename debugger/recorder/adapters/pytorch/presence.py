@@ -25,13 +25,10 @@ def active_mode() -> RecordingMode | None:
 def install(mode: RecordingMode) -> None:
     """Beneath the program's own modes, which it will pop in its own order."""
     _rebuild([mode])
-    mode.installed = True
 
 
 def remove(mode: RecordingMode) -> None:
-    if mode in _modes():
-        _rebuild([], without=mode)
-        mode.installed = False
+    _rebuild([], without=mode)
 
 
 @contextmanager
@@ -39,11 +36,11 @@ def mode_removed(mode: RecordingMode | None) -> Iterator[None]:
     if mode is None:
         yield
         return
-    _rebuild([], without=mode)
+    remove(mode)
     try:
         yield
     finally:
-        _rebuild([mode])
+        install(mode)
 
 
 def _rebuild(bottom: list[Any], without: Any = None) -> None:

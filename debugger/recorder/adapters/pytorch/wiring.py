@@ -51,16 +51,21 @@ def _stay_while_needed(mode: RecordingMode, undo: ExitStack) -> None:
     recorder, thread = mode.recorder, threading.get_ident()
     while_present = undo.enter_context(ExitStack())
 
+    present = False
+
     def adjust() -> None:
+        nonlocal present
         steps = recorder.steps
         needed = recorder.recording or (steps.updated_at is not None and recorder.options.records(steps.current + 1))
-        if needed == mode.installed or threading.get_ident() != thread:
+        if needed == present or threading.get_ident() != thread:
             return
         if needed:
+            present = True
             presence.install(mode)
             remedies.keep_plain_code_paths(while_present)
             watch_readouts(mode.tensors, while_present)
         elif presence.active_mode() is mode:  # Its own handler cannot remove it.
+            present = False
             presence.remove(mode)
             while_present.close()
 
