@@ -133,7 +133,8 @@ def function_transforms():
         return torch.func.functional_call(model, parameters, row).prod()
 
     per_sample = torch.func.vmap(torch.func.grad(loss), (None, 0))(dict(model.named_parameters()), x)
-    return per_sample, torch.func.jvp(torch.sin, (x,), (x,)), torch.func.hessian(lambda v: v.exp().sum())(x[0])
+    yield torch.autograd.functional.jacobian(lambda v: v.prod(0), x, vectorize=True)
+    yield per_sample, torch.func.jvp(torch.sin, (x,), (x,)), torch.func.hessian(lambda v: v.exp().sum())(x[0])
 
 
 @program

@@ -53,9 +53,10 @@ class TorchBackend:
     def locate(self, tensor: Any) -> tuple[Any, Window]:
         try:
             return tensor.untyped_storage(), (tensor.storage_offset(), (tensor.shape, tensor.stride(), tensor.dtype))
-        except RuntimeError:  # Sparse, nested or mkldnn.
+        except RuntimeError:  # Sparse, nested, mkldnn or batched.
             with unobserved():
-                buffer = tensor if tensor.is_mkldnn else _elements(tensor).untyped_storage()
+                elements = tensor if tensor.is_mkldnn else _elements(tensor)
+                buffer = elements.untyped_storage() if torch._C._has_storage(elements) else tensor
                 return buffer, (0, (_opaque_shape(tensor), _OPAQUE, tensor.dtype))
 
     def place(self, buffer: Any) -> tuple[int, Hashable]:
@@ -72,7 +73,7 @@ class TorchBackend:
         return dtype_name(dtype), tuple(shape), () if strides is _OPAQUE else strides, tensor.element_size()
 
     def measure_for(self, tensor: Any) -> Measure | None:
-        if not (tensor.is_cpu and is_strided(tensor) and tensor.numel()):
+        if not (tensor.is_cpu and is_strided(tensor) and tensor.numel() and torch._C._has_storage(tensor)):
             return None
         if tensor.numel() == 1:
             return _lone_element(_LONE_ELEMENTS[tensor.dtype]) if tensor.dtype in _LONE_ELEMENTS else None
@@ -205,11 +206,7 @@ def _extent(offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> in
 
 def is_backed(tensor: Any) -> bool:
     """Sharded training frees a parameter's storage and keeps the tensor."""
-    if (
-        tensor._is_zerotensor()
-        or torch._is_functional_tensor(tensor)
-        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    ):
+    if tensor._is_zerotensor() or torch._is_functional_tensor(tensor) or not torch._C._has_storage(tensor):
         return False
     needed = _extent(tensor.storage_offset(), tensor.size(), tensor.stride()) * tensor.element_size()
     return bool(needed <= tensor.untyped_storage().nbytes())
