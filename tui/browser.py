@@ -9,7 +9,6 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Container
 from textual.screen import Screen
-from textual.widget import Widget
 
 from eagerdbg.analysis.explain.wording import plural
 from eagerdbg.render.console import plain
@@ -77,6 +76,8 @@ class Browser(Screen[None]):
         view.display = True
         if not view.is_attached:
             await self._body.mount(view)
+        if view is not self.view:  # Another was opened in the meantime.
+            return
         view.take_focus()
         self._tabs.current = self.views.index(view)
         self._tabs.refresh()
@@ -84,13 +85,13 @@ class Browser(Screen[None]):
         if self.shared.reading:
             view.present(self.shared.reading)
 
-    def watch_focused(self, focused: Widget | None) -> None:
-        """A tab's keys work only while the focus is inside it, and a click on a picture or a hidden pane loses it."""
-        if focused is None:
-            self.call_later(self._refocus)
+    def watch_focused(self) -> None:
+        self.call_later(self._keep_focus_in_view)
 
-    def _refocus(self) -> None:
-        if self.focused is None and self.view.is_mounted:
+    def _keep_focus_in_view(self) -> None:
+        """A tab's keys work only while the focus is inside it. A click on a picture or a late prompt may move it."""
+        around = self.focused.ancestors if self.focused else []
+        if self.view.is_mounted and self.view not in around and self.shared.prompt not in around:
             self.view.take_focus()
 
     def _read(self, reading: Reading) -> None:

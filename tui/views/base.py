@@ -83,7 +83,7 @@ class View(Container):
 
     def zoom(self, pane: Widget | None) -> None:
         """Hide everything in the tab but this pane, or else bring everything back."""
-        if self.query(".-zoomed") or pane is None:
+        if self.query(".-zoomed") or pane is None or self not in pane.ancestors:
             self.query("*").remove_class("-zoomed", "-hidden")
             return
         for widget in pane.ancestors_with_self[: pane.ancestors_with_self.index(self)]:
