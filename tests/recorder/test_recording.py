@@ -178,6 +178,22 @@ def test_two_models_get_distinct_parameter_names(trace):
     ]
 
 
+def test_parts_of_a_model_that_is_never_called_have_their_paths(tmp_path):
+    source = """
+        import torch
+        from torch import nn
+        model = nn.ModuleDict({"encoder": nn.Sequential(nn.Linear(2, 2)), "decoder": nn.Linear(2, 2)})
+        free = nn.ParameterList([torch.ones(2)])
+        optimizer = torch.optim.SGD([*model.parameters(), *free])
+        model.decoder(model.encoder(free[0])).sum().backward()
+        optimizer.step()
+    """
+    run = record_source(tmp_path, source)
+    assert [row.module for row in run.query(op="addmm")] == ["encoder.0", "decoder"]
+    names = [run.show(row.index).results[0].name for row in run.query(op="add", phase="optimizer")]
+    assert names == ["encoder.0.weight", "encoder.0.bias", "decoder.weight", "decoder.bias", "free.0"]
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_recomputed_ops_are_forward_ops(trace, reentrant):
     x = torch.ones(3, requires_grad=True)

@@ -2,15 +2,18 @@
 
 import weakref
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import torch
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
 from eagerdbg.recorder.adapters.pytorch.backend import is_wrapper, unobserved
+from eagerdbg.recorder.adapters.pytorch.guards import shielded
 from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
 from eagerdbg.recorder.tensors import Tensors
 
@@ -41,8 +44,29 @@ class Modules:
         self._tensors = tensors
         self._recorder = tensors.recorder
         self._known: dict[int, _Known] = {}
+        self._parents: dict[int, tuple[weakref.ref[Any], weakref.ref[Any]]] = {}  # With a watch on the child.
         self._roots: Counter[str] = Counter()
         self._owners: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()  # By top-level name.
+
+    def learn_parents(self, undo: ExitStack) -> None:
+        """So that a part has its full path even if the whole is never called, as with `model.encode(x)`."""
+
+        def adopt(parent: Any, name: str, child: Any) -> None:
+            key = id(child)
+            if child is not None and self._parent_of(child) is None:
+                self._parents[key] = weakref.ref(parent), weakref.ref(child, lambda _: self._parents.pop(key, None))
+
+        undo.callback(register_module_module_registration_hook(shielded(self._recorder, adopt)).remove)
+
+    def _parent_of(self, module: Any) -> Any:
+        parent = self._parents[id(module)][0]() if id(module) in self._parents else None
+        return parent if parent is not None and any(child is module for child in parent.children()) else None
+
+    def _outermost(self, module: Any) -> Any:
+        lineage = [module]
+        while (parent := self._parent_of(lineage[-1])) is not None and not any(parent is each for each in lineage):
+            lineage.append(parent)
+        return lineage[-1]
 
     def enter(self, frame: FrameType, caller: Stack) -> str:
         """Return the path of the module that `frame` calls. This runs at the first op of each call."""
@@ -75,8 +99,9 @@ class Modules:
                 known.named_in = self._recorder.first_continuous_id
                 self._name_tensors(module, known.prefix, stack, rename=True)
 
-    def _register(self, module: Any, caller: Stack) -> _Known:
+    def _register(self, called: Any, caller: Stack) -> _Known:
         """Paths are those of `named_modules`. A top-level module, whose own would be empty, goes by its class."""
+        module = called if caller.module else self._outermost(called)
         label = type(module).__name__
         if caller.module:  # It was made on the fly, or is held in a plain list.
             label = f"{caller.module}.{label}"
@@ -87,7 +112,7 @@ class Modules:
             watcher = weakref.ref(child, lambda _, key=key: self._known.pop(key, None))  # type: ignore[misc]
             shown = label if not path else f"{label}.{path}" if caller.module else path
             self._known[key] = _Known(watcher, shown, f"{prefix}{path}." if path else prefix)
-        return self._known[id(module)]
+        return self._known[id(called)]
 
     def _distinguishing_prefix(self, root: Any, label: str) -> str:
         """An actor and a critic may both have a `0.weight`: the second becomes `Sequential#2.0.weight`."""

@@ -176,8 +176,7 @@ class Training:
                 self._name_loose_parameter(tensor, execution[3].site.stack)
 
     def _name_loose_parameter(self, tensor: Any, stack: Stack) -> Value:
-        variables = list(vars(sys.modules["__main__"]).items())
-        name = next((name for name, value in variables if value is tensor), f"parameter{list(tensor.shape)}")
+        name = next((name for name, each in _script_variables() if each is tensor), f"parameter{list(tensor.shape)}")
         return self._tensors.name(tensor, Role.PARAMETER, self._recorder.text(name), stack)
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -237,6 +236,15 @@ class Training:
         while frame is not None and not (id(frame) == self._step_frame and frame.f_code is _STEP_CODE):
             frame = frame.f_back
         return frame is not None
+
+
+def _script_variables() -> Iterator[tuple[str, Any]]:
+    """The script's globals, then the parameters of those that are modules."""
+    variables = list(vars(sys.modules["__main__"]).items())
+    yield from variables
+    for name, value in variables:
+        if issubclass(type(value), torch.nn.Module):
+            yield from value.named_parameters(prefix=name)
 
 
 def _step_frame() -> Any:

@@ -22,7 +22,9 @@ from eagerdbg.recorder.tensors import Tensors
 def connect(recorder: Recorder, undo: ExitStack) -> None:
     ops, summaries = Ops(), DeviceSummaries(include_cpu=recorder.options.defer_on_cpu)
     tensors = Tensors(recorder, TorchBackend(on_complex=ops.expect_complex), summaries)
-    recorder.stacks.module_call, recorder.stacks.enter_module = MODULE_CALL, Modules(tensors).enter
+    modules = Modules(tensors)
+    modules.learn_parents(undo)
+    recorder.stacks.module_call, recorder.stacks.enter_module = MODULE_CALL, modules.enter
     training = Training(tensors)
     mode = RecordingMode(tensors, training, ops)
 
