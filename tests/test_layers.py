@@ -36,7 +36,7 @@ def layers_imported_by(path):
                 yield from inner[:1] if package == "eagerdbg" else ()
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
+@pytest.mark.parametrize("layer", sorted(MAY_IMPORT))
 def test_imports_point_down(layer):
     forbidden = MAY_IMPORT.keys() - MAY_IMPORT[layer] - {layer}
     upward = {(path.name, each) for path in files_of(layer) for each in layers_imported_by(path) if each in forbidden}

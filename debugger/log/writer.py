@@ -5,6 +5,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,10 @@ class Writer:
 
     def add_row(self, table: str, *columns: float) -> None:
         self._rows[table] += NOTE_PACKERS[table](*columns)
+
+    def add_rows(self, table: str, rows: Sequence[Sequence[float]]) -> None:
+        if rows:
+            self._rows[table] += b"".join(starmap(NOTE_PACKERS[table], rows))
 
     def add_value(self, tensor: int, array: NDArray[Any], start: Sequence[int] = ()) -> None:
         data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()

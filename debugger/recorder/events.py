@@ -48,6 +48,7 @@ class Value(Tensor):
 
     spec: MeasuredSpec
     home: Storage
+    window: Window
     blames: Blames | None = None
 
 

@@ -145,8 +145,8 @@ class Faults:
     def _fetch(self, value: Value) -> list[Kept]:
         """The value's elements, if its storage is alive and has not been written since."""
         buffer = value.home()
-        window = next((window for window, known in list(value.home.windows.items()) if known is value), None)
-        tensor = None if buffer is None or window is None else self._backend.rebuild(buffer, window)
+        is_current = buffer is not None and value.home.windows.get(value.window) is value
+        tensor = self._backend.rebuild(buffer, value.window) if is_current else None
         array = None if tensor is None else self._backend.to_numpy(tensor)
         return [] if array is None else [Kept(value.id, array.copy())]
 

@@ -93,8 +93,7 @@ class Journal:
                 )
                 self._next_index = index + 1
             pending.popleft()
-        while frees:
-            self.writer.add_row("frees", *frees.popleft())
+        self.writer.add_rows("frees", [frees.popleft() for _ in range(len(frees))])
         if flush or self.writer.buffered_bytes >= _BUFFER_BYTES:
             self.writer.flush()
 

@@ -45,6 +45,7 @@ FLUSH_SECONDS = 0.25
 _BATCH = 128
 _RECENT = 192
 _LAST_OPS = 16
+_encode_json = json.JSONEncoder(separators=(",", ":")).encode
 _MAX_WAITING = 1 << 15
 
 
@@ -110,7 +111,7 @@ class Recorder:
         """`arguments` is plain data by parameter name, with `{"operand": n}` standing for the op's n-th input."""
         operation = Operation(common_name(site.op_type), site.phase == "backward", constant_kinds(arguments))
         return Call(
-            site, self.text(json.dumps(arguments, separators=(",", ":"))), operation, operation.name in FINITENESS_TESTS
+            site, self.text(_encode_json(arguments)), operation, operation.name in FINITENESS_TESTS
         )
 
     def commit(

@@ -47,6 +47,7 @@ class Stacks:
         self.module_call: CodeType | None = None
         self.enter_module: Callable[[FrameType, Stack], str] = lambda frame, caller: ""
         self._top = Scope(None, "")
+        self._floor = floor
         self._anchor = floor, self._top  # The frame at which a walk ends, and what lies beyond it.
         self._scopes: dict[tuple[Stack, str], Scope] = {}
         self._frames: dict[tuple[str, int, str], Frame] = {}
@@ -72,20 +73,31 @@ class Stacks:
 
     def set_floor(self, frame: FrameType | None) -> None:
         """Leave this frame and its callers out of all stacks."""
-        self._anchor = frame, self._top
+        self._floor = frame
+        self.release()
+
+    def anchor(self, frame: FrameType | None, caller: Stack) -> bool:
+        """Take `caller` for the stack out from `frame`, which spares walking it for each op.
+
+        Only the outermost anchor counts. If this is it, the result is true, and `release` has to follow.
+        """
+        if self._anchor[1] is not self._top:
+            return False
+        key = caller, caller.module
+        self._anchor = frame, self._scopes.get(key) or self._scopes.setdefault(key, Scope(*key))
+        return True
+
+    def release(self) -> None:
+        self._anchor = self._floor, self._top
 
     @contextmanager
     def called_from(self, frame: FrameType, caller: Stack) -> Iterator[None]:
-        """Take `caller` for the stack out from `frame`, which spares walking it again for each op."""
-        anchor, key = self._anchor, (caller, caller.module)
-        if anchor[1] is not self._top:  # Only the outermost counts, and only one thread's.
-            yield
-            return
-        self._anchor = frame, self._scopes.get(key) or self._scopes.setdefault(key, Scope(*key))
+        anchored = self.anchor(frame, caller)
         try:
             yield
         finally:
-            self._anchor = anchor
+            if anchored:
+                self.release()
 
     def make(self, frames: Sequence[Frame], outer: Stack | None = None, module: str = "") -> Stack:
         return Stack(next(self._ids), outer, tuple(frames), module)

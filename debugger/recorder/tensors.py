@@ -98,7 +98,10 @@ class Tensors:
         results, flags = [], 0
         for tensor in made:
             if effect is _COMPUTES:
-                value = self._computed(tensor)
+                home, window, spec = self._find(tensor)
+                value = home.windows[window] = self._computed(tensor, home, window, spec)
+                if not home.contents:
+                    home.contents.append(value)
             else:
                 value = (
                     self._viewed(tensor, values) if effect is _VIEWS else self._filled_otherwise(tensor, effect, values)
@@ -106,7 +109,14 @@ class Tensors:
             flags |= value.flags
             results.append(value)
         for tensor in written:
-            value = self._computed(tensor, True)
+            old = values[0] if values and tensor is operands[0] else None
+            if old is not None and old.spec.measure is not None and old.home.windows:  # It is where it was.
+                home, window, spec = old.home, old.window, old.spec
+            else:
+                home, window, spec = self._find(tensor)
+            value = self._computed(tensor, home, window, spec)
+            value.flags |= WRITTEN
+            self._overwrite(value)
             flags |= value.flags
             results.append(value)
         if flags & _SUSPECT:
@@ -150,104 +160,97 @@ class Tensors:
         for tensor in tensors:
             if (home := self.storage_of(tensor)) is not None:
                 home.place = self.backend.place(home())
+                home.windows.clear()
 
     def storage_of(self, tensor: Any) -> Storage | None:
         return self._storages.get(id(self._locate(tensor)[0]))
 
-    def _computed(self, tensor: Any, in_place: bool = False) -> Value:
-        """The hot path: one cheap reduction, and a closer look only if that is not finite."""
-        buffer, window = self._locate(tensor)
-        home = self._storages.get(id(buffer))
-        if home is None:
-            home = self._adopt(buffer)
-        spec = self._specs.get((window[1], home.place)) or self._describe(tensor, window, home)
+    def _computed(self, tensor: Any, home: Storage, window: Window, spec: MeasuredSpec) -> Value:
+        """One cheap reduction, and a closer look only if that is not finite."""
         if spec.measure is not None and (norm := spec.measure(tensor)) - norm == 0:
-            value = Value(0, home.id, spec, CHECKED, norm, None, home)
-        else:
-            value = self._summarised(tensor, home, spec)
-        if in_place:
-            value.flags |= WRITTEN
-            self._overwrite(buffer, home, value, spec.covers_storage)
-        elif not home.contents:
-            home.contents.append(value)
-        home.windows[window] = value
-        return value
+            return Value(0, home.id, spec, CHECKED, norm, None, home, window)
+        return self._summarised(tensor, home, window, spec)
 
     def _viewed(self, tensor: Any, operands: list[Value]) -> Value:
         """A view needs no pass over its elements, unless it shows only part of a non-finite tensor."""
-        _, window, home, spec = self._find(tensor)
+        home, window, spec = self._find(tensor)
         base = operands[0] if operands else None
         if base is None or base.home is not home:
             return self._filled_otherwise(tensor, _VIEWS, operands)
         flags, whole = base.flags, spec.size == base.spec.size
         if flags & BLANK:
-            return Value(0, home.id, spec, BLANK | VIEW, math.nan, None, home)
+            return Value(0, home.id, spec, BLANK | VIEW, math.nan, None, home, window)
         if self._profiles or spec.dtype != base.spec.dtype or (flags & _SUSPECT and not whole):
-            value = self._summarised(tensor, home, spec)
+            value = self._summarised(tensor, home, window, spec)
             value.flags |= VIEW
         elif flags & PENDING:
-            value = Value(0, home.id, spec, PENDING | INHERITS | VIEW, math.nan, None, home)
+            value = Value(0, home.id, spec, PENDING | INHERITS | VIEW, math.nan, None, home, window)
         else:
             detail = Detail(base.detail.counts) if flags & NONFINITE and base.detail else None
-            value = Value(0, home.id, spec, flags & _HEALTH | VIEW, base.norm if whole else math.nan, detail, home)
+            value = Value(
+                0, home.id, spec, flags & _HEALTH | VIEW, base.norm if whole else math.nan, detail, home, window
+            )
         # A view of the very same window cannot be told from its base later on, and the base is the better known.
         if home.windows.setdefault(window, value) is not base:
-            self._remember(home, window, value)
+            self._remember(value)
         return value
 
     def _filled_otherwise(self, tensor: Any, effect: Effect, operands: list[Value]) -> Value:
-        buffer, window, home, spec = self._find(tensor)
+        home, window, spec = self._find(tensor)
         if effect not in (Effect.ALLOCATES, Effect.RECEIVES):
-            value = self._summarised(tensor, home, spec, entering=effect is Effect.ENTERS)
+            value = self._summarised(tensor, home, window, spec, entering=effect is Effect.ENTERS)
             home.contents = [value]
-            self._remember(home, window, value)
+            self._remember(value)
             return value
-        value = Value(0, home.id, spec, BLANK, math.nan, None, home)
+        value = Value(0, home.id, spec, BLANK, math.nan, None, home, window)
         if effect is Effect.ALLOCATES:
-            home.contents, home.blank = [value], self.backend.fingerprint(buffer) if self._checks else 0
+            home.contents, home.blank = [value], self.backend.fingerprint(home()) if self._checks else 0
         else:
             home.windows.clear()
             kept = [] if spec.covers_storage else [old for old in home.contents if old.flags & _SUSPECT]
             home.contents, home.blank = [*[*dict.fromkeys([*kept, *operands])][-_MAX_CONTENTS:], value], None
         return value
 
-    def _summarised(self, tensor: Any, home: Storage, spec: MeasuredSpec, entering: bool = False) -> Value:
+    def _summarised(
+        self, tensor: Any, home: Storage, window: Window, spec: MeasuredSpec, entering: bool = False
+    ) -> Value:
         if spec.deferred and self._deferral:
-            value = Value(0, home.id, spec, 0, math.nan, None, home)
+            value = Value(0, home.id, spec, 0, math.nan, None, home, window)
             self._deferral.submit(tensor, value)
             return value
         wanted = self._checks and (is_inexact(spec.dtype) or spec.size == 1 or self._profiles or entering)
         array = self.backend.to_numpy(tensor) if wanted else None
         summary = UNKNOWN if array is None else summarise(array, self._profiles, entering)
-        return Value(0, home.id, spec, *summary, home)
+        return Value(0, home.id, spec, *summary, home, window)
 
-    def _overwrite(self, buffer: Any, home: Storage, value: Value, whole: bool) -> None:
-        home.windows.clear()
-        if whole:
+    def _overwrite(self, value: Value) -> None:
+        home = value.home
+        home.windows = {value.window: value}
+        if value.spec.covers_storage:
             home.contents, home.blank = [value], None
             return
         home.contents.append(value)
         if len(home.contents) > _MAX_CONTENTS:  # Forget the oldest finite write: it cannot be to blame.
             del home.contents[next((i for i, old in enumerate(home.contents) if i and not old.flags & NONFINITE), 1)]
         if home.blank:
-            home.blank = self.backend.fingerprint(buffer)
+            home.blank = self.backend.fingerprint(home())
 
     def _see(self, tensor: Any, stack: Stack, arrival: Arrival | None = None) -> Value:
         """Summarise a tensor that no recorded op made as it now is."""
-        buffer, window, home, spec = self._find(tensor)
+        home, window, spec = self._find(tensor)
         familiar = home.contents and home.contents[-1].id >= self.recorder.first_continuous_id and home.blank is None
-        value = self._summarised(tensor, home, spec, entering=arrival is not None or not familiar)
-        arrival = arrival or self._arrival(buffer, home, value)
+        value = self._summarised(tensor, home, window, spec, entering=arrival is not None or not familiar)
+        arrival = arrival or self._arrival(home, value)
         at = self.recorder.moment(home.exposed if arrival is Arrival.CHANGED and home.exposed else stack)
         parents = self._origins(tensor, value) if arrival is Arrival.ENTERED else tuple(home.contents)
         self.recorder.commit_seen(Seen(value, at, arrival, parents))
         if arrival is Arrival.CHANGED:
-            self._overwrite(buffer, home, value, spec.covers_storage)
+            self._overwrite(value)
         elif not home.contents or (spec.covers_storage and home.blank is None):
             home.contents = [value]
         elif arrival is Arrival.RECEIVED and value.flags & _SUSPECT and len(home.contents) < _MAX_CONTENTS:
             home.contents.insert(0, value)
-        self._remember(home, window, value)
+        self._remember(value)
         if self._keeps_all:
             self._keep([tensor], [value])
         return value
@@ -261,7 +264,7 @@ class Tensors:
         array = self.backend.to_numpy(tensor)
         return () if array is None else find(array)
 
-    def _arrival(self, buffer: Any, home: Storage, value: Value) -> Arrival:
+    def _arrival(self, home: Storage, value: Value) -> Arrival:
         if not home.contents:
             return Arrival.CARRIED if self.recorder.discontinuous else Arrival.ENTERED
         if home.blank is None:
@@ -271,7 +274,7 @@ class Tensors:
                 return Arrival.RECEIVED
             explained = not value.flags & NONFINITE or any(old.flags & (NONFINITE | BLANK) for old in home.contents)
             return Arrival.DERIVED if explained else Arrival.CHANGED
-        if not home.blank or home.blank != self.backend.fingerprint(buffer):
+        if not home.blank or home.blank != self.backend.fingerprint(home()):
             return Arrival.CHANGED
         return Arrival.UNWRITTEN if value.flags & NONFINITE or len(home.contents) == 1 else Arrival.DERIVED
 
@@ -282,12 +285,12 @@ class Tensors:
                 self.recorder.queue(Kept(value.id, array.copy()))
         self.recorder.drain()  # Values are too large to let pile up.
 
-    def _find(self, tensor: Any) -> tuple[Any, Window, Storage, MeasuredSpec]:
+    def _find(self, tensor: Any) -> tuple[Storage, Window, MeasuredSpec]:
         buffer, window = self._locate(tensor)
         home = self._storages.get(id(buffer))
         if home is None:
             home = self._adopt(buffer)
-        return buffer, window, home, self._specs.get((window[1], home.place)) or self._describe(tensor, window, home)
+        return home, window, self._specs.get((window[1], home.place)) or self._describe(tensor, window, home)
 
     def _adopt(self, buffer: Any) -> Storage:
         home = Storage(buffer, self._freed)
@@ -319,10 +322,11 @@ class Tensors:
         return spec
 
     @staticmethod
-    def _remember(home: Storage, window: Window, value: Value) -> None:
+    def _remember(value: Value) -> None:
+        home = value.home
         if len(home.windows) >= _MAX_WINDOWS:
             home.windows = dict([next(iter(home.windows.items()))])  # The first is the base of the others.
-        home.windows[window] = value
+        home.windows[value.window] = value
 
     def _forget_values(self) -> None:
         for home in list(self._storages.values()):

@@ -139,7 +139,7 @@ def _forward_nodes(flow: Flow, nodes: Column) -> Column:
 
 
 def _detaches_of(both: Comparison, flow: Flow, node: int) -> list[int]:
-    """Of the node's result, in this run only. Autograd detaches what it saves too, but on lines that do not say so."""
+    """Of the node's result, in this run only, and written out in the program's own code."""
 
     def written_out(site: Site) -> bool:
         frames = [frame for frame in site.stack.frames[-1:] if frame.owner is not Owner.FRAMEWORK]

@@ -31,7 +31,8 @@ _LASTING_VARIANTS = 8
 _PASSING_VARIANTS = 1024
 _NO_KEYWORDS: dict[str, Any] = {}
 _Tensor = torch.Tensor
-_JUST_TENSOR = (torch.Tensor,)
+_DETACH = torch.ops.aten.detach.default
+_detach = _DETACH._op
 _AccumulateGrad = torch._C._functions.AccumulateGrad
 _current_node = torch._C._current_autograd_node
 _sequence_number = torch._C._autograd._get_sequence_nr
@@ -76,8 +77,11 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or _NO_KEYWORDS
         if _other_modes():  # Only PyTorch's own lie beneath ours. They trace, and what they run is not the program.
             return func(*args, **kwargs)
-        if types and types != _JUST_TENSOR and any(map(_dispatches_itself, types)):
-            return NotImplemented  # The subclass goes first, and its ops on ordinary tensors come here.
+        if types:
+            if any(map(_dispatches_itself, types)):
+                return NotImplemented  # The subclass goes first, and its ops on ordinary tensors come here.
+            if func is _DETACH:  # Autograd is saving or fetching a tensor. Without a mode, that is no op at all.
+                return _detach(*args)
         if _has_torch_function(args):  # A subclass has seen the call already, and must not see ours.
             with torch._C.DisableTorchFunction():
                 return self.__torch_dispatch__(func, types, args, kwargs)
@@ -122,7 +126,11 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         recorder, steps = self.recorder, self.recorder.steps
         if not (recorder.recording or (recorder.active and steps.updated_at)):
             return None
-        stack = recorder.stacks.capture(_getframe(1).f_back)
+        try:
+            caller = _getframe(2)
+        except ValueError:  # One of autograd's own threads.
+            caller = None
+        stack = recorder.stacks.capture(caller)
         if steps.updated_at is not None:
             steps.before_op(stack)
         if not recorder.recording:

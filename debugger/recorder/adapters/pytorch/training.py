@@ -48,6 +48,8 @@ class Training:
         self._loss_is_marked = False
         self._suspended = False
         self._kinds_noted: set[type] = set()
+        self._anchored = False
+        self._step_stack: Stack | None = None
         self._step_frame = 0  # The id of the frame of the `Optimizer.step` in progress.
 
     def attach(self, undo: ExitStack) -> None:
@@ -185,13 +187,16 @@ class Training:
         self.updates_by_hand = False
         self._looked_for_optimizers = True
         self._note_settings(optimizer)
-        self._step_frame = id(_step_frame())
-        stack = self._recorder.stacks.capture(_step_frame())
+        self._leave_update()  # The last one may have raised.
+        frame = _step_frame()
+        self._step_frame, stack = id(frame), self._recorder.stacks.capture(frame.f_back)
+        self._step_stack = stack
         self._recorder.steps.before_op(stack)
         self._recorder.steps.before_update(id(optimizer))
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
             self._begin_update(optimizer, stack)
+            self._anchored = self._recorder.stacks.anchor(frame.f_back, stack)
             return None
 
         def closure_then_update(*given: Any, **named: Any) -> Any:
@@ -226,10 +231,14 @@ class Training:
         self._recorder.update(stack, parameters, gradients)
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        frame = _step_frame()
-        if id(frame) == self._step_frame:
-            self.updating_thread = 0
-            self._end_update(self._recorder.stacks.capture(frame), id(optimizer))
+        if id(_step_frame()) == self._step_frame and self._step_stack is not None:
+            self._leave_update()
+            self._end_update(self._step_stack, id(optimizer))
+
+    def _leave_update(self) -> None:
+        if self._anchored:
+            self._recorder.stacks.release()
+        self.updating_thread, self._anchored = 0, False
 
     def _step_is_running(self) -> bool:
         frame = _step_frame().f_back
