@@ -29,12 +29,16 @@ def masked_crc(data: bytes) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _header(length: int) -> bytes:
+def header_for(length: int) -> bytes:
     return _HEADER.pack(length, masked_crc(_LENGTH.pack(length)))
 
 
+def footer(payload: bytes) -> bytes:
+    return _pack_crc(masked_crc(payload))
+
+
 def frame(payload: bytes) -> bytes:
-    return _header(len(payload)) + payload + _pack_crc(masked_crc(payload))
+    return header_for(len(payload)) + payload + footer(payload)
 
 
 @lru_cache(maxsize=1024)
@@ -81,7 +85,7 @@ def _payload_end(data: Buffer, position: int) -> int | None:
     header = data[position:start]
     length = int.from_bytes(header[:8], "little")
     end = start + length
-    if length > MAX_RECORD_BYTES or end + FOOTER_BYTES > len(data) or header != _header(length):
+    if length > MAX_RECORD_BYTES or end + FOOTER_BYTES > len(data) or header != header_for(length):
         return None
     return end if _CRC.unpack_from(data, end)[0] == masked_crc(data[start:end]) else None
 

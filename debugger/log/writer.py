@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from eagerdbg.log import standard
 from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack, Tensor, Text
-from eagerdbg.log.framing import frame, varint
+from eagerdbg.log.framing import footer, frame, header_for, varint
 from eagerdbg.log.layout import CHECKED, MAX_COUNT, NONFINITE, NOTE_PACKERS, OUTPUT, TRAILER, Owner, row_codes
 from eagerdbg.log.streams import Streams
 from eagerdbg.modes import Mode
@@ -30,7 +30,7 @@ _REMEMBERED_SPECS = 1 << 15
 _INPUT_ID = [bytes([4 << 3, low | 128]) for low in range(128)]
 _OUTPUT_ID = [bytes([5 << 3, low | 128]) for low in range(128)]
 _HEALTH = CHECKED | NONFINITE
-_EVENT_START = struct.Struct("<BdB").pack
+_EVENT_START = struct.Struct("<Bd").pack
 _WALL_TIME_TAG, _EXECUTION_TAG, _COLUMNS_TAG = 1 << 3 | 1, 9 << 3 | 2, 1000 << 3 | 2
 
 
@@ -40,6 +40,13 @@ def _columns_packer(inputs: int, outputs: int) -> tuple[bytes, Callable[..., byt
     columns = struct.Struct("<" + "Q" * inputs + row_codes(OUTPUT) * outputs + row_codes(TRAILER))
     count = events.Execution(num_outputs=outputs).SerializeToString()
     return count + varint(_COLUMNS_TAG) + varint(columns.size), columns.pack
+
+
+@lru_cache(maxsize=1024)
+def _envelope(length: int) -> tuple[bytes, bytes]:
+    """For an Execution of this length: its record's header, and the bytes between the wall time and itself."""
+    lead = bytes([_EXECUTION_TAG]) + varint(length)
+    return header_for(len(_EVENT_START(0, 0.0)) + len(lead) + length), lead
 
 
 def valid_text(text: str) -> str:
@@ -95,7 +102,11 @@ class Writer:
         columns += (index, results and outputs[0].id, distance, site.id, arguments.id, step, operands, results)
         pieces += (lead, pack(*columns))
         body = b"".join(pieces)
-        self._executions += frame(_EVENT_START(_WALL_TIME_TAG, time, _EXECUTION_TAG) + varint(len(body)) + body)
+        header, lead = _envelope(len(body))
+        payload = _EVENT_START(_WALL_TIME_TAG, time) + lead + body
+        self._executions += header
+        self._executions += payload
+        self._executions += footer(payload)
 
     def add_seen(self, tensor: Tensor, index: int, step: int, stack: Stack, arrival: int) -> None:
         if tensor.spec.id not in self._finite_outputs:

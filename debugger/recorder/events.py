@@ -38,6 +38,7 @@ class Storage(weakref.ref[Any]):
 @dataclass(slots=True, eq=False)
 class MeasuredSpec(Spec):
     measure: Callable[[Any], float] | None  # The quick way to a tensor's norm, if there is one.
+    window: Window  # That of the first tensor like this. Most have the same, and share this one.
     covers_storage: bool
     deferred: bool  # Its tensors are summarised on their device.
 

@@ -40,10 +40,10 @@ from eagerdbg.recorder.stacks import Stacks
 from eagerdbg.recorder.steps import Steps
 from eagerdbg.vocabulary import common_name
 
-FLUSH_SECONDS = 0.25
+FLUSH_SECONDS = 0.05  # Often enough that the writing is nearly all done by the timer, beside the program.
 # Ops are encoded in batches, while that code is in the processor's cache.
-_BATCH = 128
-_RECENT = 192
+_BATCH = 256
+_RECENT = 256
 _LAST_OPS = 16
 _encode_json = json.JSONEncoder(separators=(",", ":")).encode
 _MAX_WAITING = 1 << 15
@@ -86,7 +86,8 @@ class Recorder:
         self._last_failure: Execution | None = None
         self._pending: deque[Event] = deque()
         self._frees: deque[tuple[int, int]] = deque()
-        self.lock = threading.RLock()
+        self.lock = threading.RLock()  # Held while the journal works.
+        self._numbering = threading.RLock()
         self._held = False
         self._closed = False
         # A bare thread, which the program does not find in `threading.enumerate()`.
@@ -110,16 +111,14 @@ class Recorder:
     def call(self, site: Site, arguments: dict[str, Any]) -> Call:
         """`arguments` is plain data by parameter name, with `{"operand": n}` standing for the op's n-th input."""
         operation = Operation(common_name(site.op_type), site.phase == "backward", constant_kinds(arguments))
-        return Call(
-            site, self.text(_encode_json(arguments)), operation, operation.name in FINITENESS_TESTS
-        )
+        return Call(site, self.text(_encode_json(arguments)), operation, operation.name in FINITENESS_TESTS)
 
     def commit(
         self, call: Call, forward: Execution | None, inputs: Sequence[Value], outputs: Sequence[Value], flags: int
     ) -> Execution:
         if len(inputs) > MAX_OPERANDS or len(outputs) > MAX_OPERANDS:
             inputs, outputs = self._within_limits(call, inputs, outputs)
-        with self.lock:
+        with self._numbering:
             number = self._next_tensor
             for value in outputs:
                 value.id = number
@@ -131,7 +130,7 @@ class Recorder:
             self._pending.append(execution)
         self.recent.append(execution)
         if not index % _BATCH:
-            self.drain()
+            self._drain_unless_busy()
             self._mind_segment()
         return execution
 
@@ -158,7 +157,7 @@ class Recorder:
         return self._last_failure is not None
 
     def commit_seen(self, seen: Seen) -> None:
-        with self.lock:
+        with self._numbering:
             seen.value.id = self._next_tensor
             self._next_tensor += 1
             self._pending.append(seen)
@@ -254,6 +253,11 @@ class Recorder:
             finally:
                 self._held = False
 
+    def _drain_unless_busy(self) -> None:
+        """An op waits for the disk only when the queue has grown long."""
+        if not self._held or len(self._pending) > _MAX_WAITING:
+            self.drain()
+
     def _hand_over(self, flush: bool, wait: bool) -> None:
         for deferral in self.deferrals:
             deferral.settle(wait)
@@ -309,5 +313,5 @@ class Recorder:
     def abandon(self) -> None:
         """In a forked child: the files and all that is queued are the parent's."""
         self.active, self.recording, self._closed = False, False, True
-        self.lock = threading.RLock()
+        self.lock, self._numbering = threading.RLock(), threading.RLock()
         self.journal.close()

@@ -12,7 +12,7 @@ class Labelled(NamedTuple):
     content: Hashable
 
 
-OPERAND = Labelled("operand", None)  # Its number is filled in later.
+OPERAND: Hashable = object()  # Becomes `{"operand": n}`.
 DESTINATION = Labelled("destination", True)  # An argument that is written and not read.
 
 
@@ -23,7 +23,8 @@ def by_name(names: Iterable[str], signature: Iterable[Hashable]) -> dict[str, An
 
 
 def _as_json(argument: Any, operand_numbers: Iterator[int]) -> Any:
+    if argument is OPERAND:
+        return {"operand": next(operand_numbers)}
     if isinstance(argument, Labelled):
-        content = next(operand_numbers) if argument is OPERAND else _as_json(argument.content, operand_numbers)
-        return {argument.label: content}
+        return {argument.label: _as_json(argument.content, operand_numbers)}
     return [_as_json(item, operand_numbers) for item in argument] if isinstance(argument, tuple) else argument

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
+from typing import Any
 
 from eagerdbg.log.entries import Frame, Stack
 from eagerdbg.log.layout import Owner
 
-_FRAMEWORKS = {"torch", "numpy", "tensorflow", "keras"}
+_FRAMEWORKS = {"torch", "numpy", "tensorflow", "keras", "optree"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _SCOPE = "__eagerdbg_scope__"
 _MAX_KNOWN_STACKS = 1 << 16  # In one scope. Only code that is generated without end gets there.
@@ -39,16 +40,18 @@ class Scope:
     outer: Stack | None
     module: str
     known: dict[tuple[int, ...], Stack] = field(default_factory=dict)
+    by_frame: dict[tuple[int, ...], dict[int, Stack]] = field(default_factory=dict)  # Then by the innermost offset.
 
 
 class Stacks:
     def __init__(self, floor: FrameType | None = None) -> None:
-        # An adapter sets these two: the code through which every module is called, and how to name the module.
-        self.module_call: CodeType | None = None
-        self.enter_module: Callable[[FrameType, Stack], str] = lambda frame, caller: ""
+        # By the id of a code object through which modules are called: how to name the module, from that call's locals.
+        self.module_calls: dict[int, Callable[[dict[str, Any], Stack], str]] = {}
         self._top = Scope(None, "")
         self._floor = floor
         self._anchor = floor, self._top  # The frame at which a walk ends, and what lies beyond it.
+        self._may_hold_frames = False
+        self._last: tuple[FrameType | None, dict[int, Stack]] = None, {}
         self._scopes: dict[tuple[Stack, str], Scope] = {}
         self._frames: dict[tuple[str, int, str], Frame] = {}
         self._codes: dict[int, CodeType] = {}  # Keeps the ids in the keys from being reused.
@@ -56,39 +59,50 @@ class Stacks:
 
     def capture(self, start: FrameType | None) -> Stack:
         """Walk out only as far as the anchor, or the innermost module call, which remembers the rest."""
+        last, by_offset = self._last
+        if start is last and start is not None and (stack := by_offset.get(start.f_lasti)):
+            return stack
         key: list[int] = []
-        frame, module_call, (floor, scope) = start, self.module_call, self._anchor
+        frame, module_calls, (floor, scope) = start, self.module_calls, self._anchor
         while frame is not floor and frame is not None:
-            code = frame.f_code
-            key += (id(code), frame.f_lasti)
-            if code is module_call:
+            code = id(frame.f_code)
+            key += (code, frame.f_lasti)
+            if code in module_calls:
                 # The frame's own locals are the one place that lives exactly as long as the call.
-                scope = frame.f_locals.get(_SCOPE) or self._enter(frame)
+                variables = frame.f_locals
+                scope = variables.get(_SCOPE) or self._enter(frame, variables)
                 break
             frame = frame.f_back
         else:
             if frame is None:  # Another thread's stack does not pass through the anchor.
                 scope = self._top
-        return scope.known.get(tuple(key)) or self._describe(start, scope, tuple(key))
+        stack = scope.known.get(tuple(key)) or self._describe(start, scope, tuple(key))
+        if self._may_hold_frames and key and frame is floor:
+            offset = key.pop(1)
+            self._last = start, scope.by_frame.setdefault(tuple(key), {})
+            self._last[1][offset] = stack
+        return stack
 
     def set_floor(self, frame: FrameType | None) -> None:
         """Leave this frame and its callers out of all stacks."""
         self._floor = frame
         self.release()
 
-    def anchor(self, frame: FrameType | None, caller: Stack) -> bool:
+    def anchor(self, frame: FrameType | None, caller: Stack, hold_frames: bool = False) -> bool:
         """Take `caller` for the stack out from `frame`, which spares walking it for each op.
 
-        Only the outermost anchor counts. If this is it, the result is true, and `release` has to follow.
+        With `hold_frames`, further ops from the last op's frame need no walk at all. That keeps the frame's locals
+        alive until the next op, so it is for a framework's own code. Only the outermost anchor counts.
+        If this is it, the result is true, and `release` has to follow.
         """
         if self._anchor[1] is not self._top:
             return False
-        key = caller, caller.module
+        self._may_hold_frames, key = hold_frames, (caller, caller.module)
         self._anchor = frame, self._scopes.get(key) or self._scopes.setdefault(key, Scope(*key))
         return True
 
     def release(self) -> None:
-        self._anchor = self._floor, self._top
+        self._anchor, self._last, self._may_hold_frames = (self._floor, self._top), (None, {}), False
 
     @contextmanager
     def called_from(self, frame: FrameType, caller: Stack) -> Iterator[None]:
@@ -108,11 +122,11 @@ class Stacks:
             self._frames[key] = Frame(len(self._frames) + 1, file, line, function, owner)
         return self._frames[key]
 
-    def _enter(self, frame: FrameType) -> Scope:
+    def _enter(self, frame: FrameType, variables: dict[str, Any]) -> Scope:
         caller = self.capture(frame.f_back)
-        key = caller, self.enter_module(frame, caller)
+        key = caller, self.module_calls[id(frame.f_code)](variables, caller)
         scope = self._scopes.get(key) or self._scopes.setdefault(key, Scope(*key))
-        frame.f_locals[_SCOPE] = scope
+        variables[_SCOPE] = scope
         return scope
 
     def _describe(self, frame: FrameType | None, scope: Scope, key: tuple[int, ...]) -> Stack:

@@ -18,6 +18,8 @@ def summarise(array: NDArray[Any], profile: bool = False, entering: bool = False
     """A tensor that is `entering` the recording also gets a digest, and may be recognised as a mask."""
     if array.dtype.kind not in "biufc":
         return UNKNOWN
+    if not array.size and not profile:
+        return CHECKED, 0.0, Detail(digest=digest(array)) if entering else None
     with np.errstate(all="ignore"):
         numbers = _real_numbers(array)
         norm = euclidean_norm(numbers)

@@ -78,6 +78,17 @@ class Tensors:
                 return unfilled
         return self._see(tensor, stack)
 
+    def operands(self, tensors: Sequence[Any], stack: Stack, reads: bool) -> list[Value]:
+        """`operand` for each, with no call for one that is known."""
+        values = []
+        for tensor in tensors:
+            buffer, window = self._locate(tensor)
+            try:
+                values.append(self._storages[id(buffer)].windows[window])
+            except KeyError:
+                values.append(self.operand(tensor, stack, reads))
+        return values
+
     def enter(self, tensor: Any, stack: Stack) -> None:
         """Note that the tensor comes from outside at this place, such as a batch from a worker process."""
         if self.storage_of(tensor) is None:
@@ -290,7 +301,8 @@ class Tensors:
         home = self._storages.get(id(buffer))
         if home is None:
             home = self._adopt(buffer)
-        return home, window, self._specs.get((window[1], home.place)) or self._describe(tensor, window, home)
+        spec = self._specs.get((window[1], home.place)) or self._describe(tensor, window, home)
+        return home, spec.window if spec.window[0] == window[0] else window, spec
 
     def _adopt(self, buffer: Any) -> Storage:
         home = Storage(buffer, self._freed)
@@ -315,7 +327,7 @@ class Tensors:
         measure = self.backend.measure_for(tensor) if self._checks and not self._profiles and not deferred else None
         covers = math.prod(shape) * element_size >= nbytes and (0 not in strides or math.prod(shape) <= 1)
         number = next(self.recorder.ids)
-        spec = MeasuredSpec(number, dtype, shape, strides, str(device), nbytes, measure, covers, deferred)
+        spec = MeasuredSpec(number, dtype, shape, strides, str(device), nbytes, measure, window, covers, deferred)
         if len(self._specs) >= _MAX_SPECS:
             self._specs.clear()
         self._specs[window[1], home.place] = spec

@@ -23,20 +23,31 @@ class Watcher:
         recorder.on_close.append(self._next_step)
 
     def loss(self, loss: NDArray[Any]) -> None:
-        self._statistics.loss = self.check(loss)
-        self._statistics.flags |= HAS_LOSS
+        self.add_loss(self.check(loss))
 
     def gradients(self, gradients: Iterable[NDArray[Any]]) -> None:
-        self._statistics.gradient_norm = math.hypot(self._statistics.gradient_norm, *map(self.check, gradients))
-        self._statistics.flags |= HAS_GRADIENTS
+        self.add_gradient_norms(map(self.check, gradients))
 
     def check(self, array: NDArray[Any]) -> float:
         """Its norm, or its value if it is one number."""
         _, norm, _ = summarise(array)
-        if not math.isfinite(norm) and self._recorded_step is None:
+        if not math.isfinite(norm):
+            self.record_this_step()
+        return norm
+
+    def add_loss(self, loss: float) -> None:
+        self._statistics.loss = loss
+        self._statistics.flags |= HAS_LOSS
+
+    def add_gradient_norms(self, norms: Iterable[float]) -> None:
+        self._statistics.gradient_norm = math.hypot(self._statistics.gradient_norm, *norms)
+        self._statistics.flags |= HAS_GRADIENTS
+
+    def record_this_step(self) -> None:
+        """Unless an earlier one has been recorded."""
+        if self._recorded_step is None:
             self._recorded_step = self._step
             self._recorder.set_paused(False)
-        return norm
 
     def _next_step(self) -> None:
         if self._statistics.flags and self._step != self._recorded_step:

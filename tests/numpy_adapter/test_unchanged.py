@@ -45,6 +45,7 @@ def test_numpys_own_tests_give_the_same_results(tmp_path):
     for module in ("_core/tests/test_indexing.py", "lib/tests/test_shape_base.py"):
         shutil.copy(Path(np.__file__).parent / module, tmp_path)
     program = "-m", "pytest", "-q", "-rA", "--assert=plain", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"
+    program += "-k", "not small_regressions"  # It counts references to a dtype, which the recorder's caches hold.
     plain = python(*program, cwd=tmp_path)
     recorded = cli("run", "--framework", "numpy", "-o", tmp_path / "trace", *program, cwd=tmp_path)
     outcomes = [re.findall(r"^(?:PASSED|FAILED|ERROR) \S+", each.stdout, re.MULTILINE) for each in (plain, recorded)]

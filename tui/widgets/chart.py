@@ -47,7 +47,7 @@ def plot(columns: Column, values: Column, width: int, height: int, colour: str) 
     cells = [
         [chr(0x2800 + bits) if bits else " " for bits in row] for row in np.einsum("ywxh,wh->yx", dots, _DOTS).tolist()
     ]
-    for row, mark, marked in ((0, NOT_FINITE, np.isinf(values)), (-1, "0", values == 0)):
+    for row, mark, marked in ((-1, "0", values == 0), (0, NOT_FINITE, np.isinf(values))):
         for column in np.unique(columns[marked] // 2):
             cells[row][column] = mark
     lines = []

@@ -8,9 +8,9 @@ from eagerdbg.engine.eager import Tensor
 from eagerdbg.engine.observe import Cell, Parameter
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import MASK, Role
-from eagerdbg.recorder.adapters.engine.watch import Watcher
 from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.recorder.watch import Watcher
 
 
 class Training:
@@ -43,7 +43,7 @@ class Training:
             self._backward = stack
             self._steps.after_update(stack, stack)
         if self._watcher:
-            self._watcher.loss(loss)
+            self._watcher.loss(loss.array)
         if self._recorder.recording:
             self._recorder.mark(self._tensors.operand(loss, stack), Role.LOSS, stack)
 
@@ -79,7 +79,7 @@ class Training:
         self._steps.before_op(stack)
         self._steps.before_update(id(optimizer))
         if self._watcher:
-            self._watcher.gradients([each.gradient for each in parameters if each.gradient is not None])
+            self._watcher.gradients(each.gradient.array for each in parameters if each.gradient is not None)
         if self._recorder.recording:
             trained = [each for each in parameters if each.gradient is not None]
             values = [self.parameter(each, stack) for each in trained]

@@ -18,11 +18,14 @@ class ForwardOps:
         self._step = 0
         self._current: dict[int, Execution] = {}
         self._previous: dict[int, Execution] = {}
+        self._expired: dict[int, Execution] = {}
 
     def add(self, next_number: int, execution: Execution, most: int = _MAX_UNSEEN_NODES) -> None:
         """Autograd numbers an op's node just before dispatching it, so all the new numbers are this op's."""
         if execution[2] != self._step or len(self._current) >= _MAX_LINKS:
-            self._step, self._previous, self._current = execution[2], self._current, {}
+            self._step, self._expired, self._previous, self._current = execution[2], self._previous, self._current, {}
+        if self._expired:  # Freeing as fast as we allocate keeps the garbage collector from running for our sake.
+            self._expired.popitem()
         if execution[4] is not None:  # Under create_graph, links would otherwise form a chain without end.
             execution = (*execution[:4], (*execution[4][:4], None, *execution[4][5:]), *execution[5:])
         for number in range(max(self.next_number, next_number - most), next_number):

@@ -73,8 +73,10 @@ class TorchBackend:
         return dtype_name(dtype), tuple(shape), () if strides is _OPAQUE else strides, tensor.element_size()
 
     def measure_for(self, tensor: Any) -> Measure | None:
-        if not (tensor.is_cpu and is_strided(tensor) and tensor.numel() and torch._C._has_storage(tensor)):
+        if not (tensor.is_cpu and is_strided(tensor) and torch._C._has_storage(tensor)):
             return None
+        if not tensor.numel():
+            return (lambda tensor: 0.0) if tensor.is_floating_point() else None
         if tensor.numel() == 1:
             return _lone_element(_LONE_ELEMENTS[tensor.dtype]) if tensor.dtype in _LONE_ELEMENTS else None
         if not tensor.is_floating_point():

@@ -142,9 +142,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             split_arguments(without_destinations(op, args, kwargs), operands, key)
         else:
             split_arguments([*args, *kwargs.values()] if kwargs else args, operands, key)
-        values, operand, reads = [], self.tensors.operand, op.reads
-        for tensor in operands:
-            values.append(operand(tensor, stack, reads))
+        values = self.tensors.operands(operands, stack, op.reads)
 
         node, forward, updating, arguments = _current_node(), None, False, len(key)
         if node is not None:

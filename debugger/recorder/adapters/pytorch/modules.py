@@ -4,7 +4,6 @@ import weakref
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
 import torch
@@ -68,9 +67,8 @@ class Modules:
             lineage.append(parent)
         return lineage[-1]
 
-    def enter(self, frame: FrameType, caller: Stack) -> str:
-        """Return the path of the module that `frame` calls. This runs at the first op of each call."""
-        variables = frame.f_locals
+    def enter(self, variables: dict[str, Any], caller: Stack) -> str:
+        """Return the path of the module whose call has these locals. This runs at the first op of each call."""
         module = variables["self"]
         known = self._known.get(id(module)) or self._register(module, caller)
         if not caller.module:
@@ -82,7 +80,8 @@ class Modules:
                 self._mark_inputs([variables["args"], variables["kwargs"]], caller)
             if known.named_in != self._recorder.first_continuous_id:
                 self._name_family(module, caller)
-            self._name_tensors(module, known.prefix, caller)
+            if module._parameters or module._buffers:
+                self._name_tensors(module, known.prefix, caller)
         return known.path
 
     def _mark_inputs(self, arguments: Any, caller: Stack) -> None:

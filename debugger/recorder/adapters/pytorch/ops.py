@@ -1,7 +1,6 @@
 """What the adapter needs to know of each PyTorch op, read once from its schema."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 
 from eagerdbg.recorder.adapters.pytorch.backend import dtype_name
 from eagerdbg.recorder.adapters.pytorch.keys import runner_for
+from eagerdbg.recorder.signatures import DESTINATION, OPERAND, Labelled, by_name
 from eagerdbg.recorder.tensors import Effect
 from eagerdbg.vocabulary import common_name
 
@@ -25,13 +25,6 @@ _OVERWRITES = {
 _BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
 _PLAIN = {int, float, bool, str, complex, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
 _TENSORS = {torch.Tensor, torch.nn.Parameter}
-
-
-class _Placeholder:
-    """Stands for a tensor in a signature."""
-
-
-OPERAND, DESTINATION = _Placeholder(), _Placeholder()
 
 
 @dataclass(slots=True, eq=False)
@@ -153,18 +146,14 @@ def without_destinations(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) ->
 def name_arguments(op: Op, signature: Sequence[Any], keywords: Sequence[str]) -> dict[str, Any]:
     positional = len(signature) - len(keywords)
     names = [*(op.parameters[:positional] or map(str, range(positional))), *keywords]
-    numbers = itertools.count()
-    return {name: _as_json(argument, numbers) for name, argument in zip(names, signature, strict=True)}
+    return by_name(names, map(_as_plain, signature))
 
 
-def _as_json(argument: Any, operand_numbers: Iterator[int]) -> Any:
-    if argument is OPERAND:
-        return {"operand": next(operand_numbers)}
-    if argument is DESTINATION:
-        return {"destination": True}
-    if isinstance(argument, tuple):
-        return [_as_json(item, operand_numbers) for item in argument]
-    return argument if argument is None or isinstance(argument, (int, float, str)) else dtype_name(argument)
+def _as_plain(argument: Any) -> Any:
+    if type(argument) is tuple:
+        return tuple(map(_as_plain, argument))
+    is_plain = argument is None or argument is OPERAND or isinstance(argument, (int, float, str, Labelled))
+    return argument if is_plain else dtype_name(argument)
 
 
 def tensors_in(value: Any) -> list[Any]:

@@ -196,7 +196,7 @@ class Training:
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
             self._begin_update(optimizer, stack)
-            self._anchored = self._recorder.stacks.anchor(frame.f_back, stack)
+            self._anchored = self._recorder.stacks.anchor(frame.f_back, stack, hold_frames=True)
             return None
 
         def closure_then_update(*given: Any, **named: Any) -> Any:

@@ -5,7 +5,6 @@ import math
 import random
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,14 +15,15 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from eagerdbg.log.entries import Stack
-from eagerdbg.log.layout import HAS_GRADIENTS, HAS_LOSS, Role
+from eagerdbg.log.layout import Role
 from eagerdbg.recorder.adapters.pytorch import presence
 from eagerdbg.recorder.adapters.pytorch.guards import shielded
 from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
 from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
 from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
-from eagerdbg.recorder.events import Kept, StepEnd, StepStatistics
+from eagerdbg.recorder.events import Kept
 from eagerdbg.recorder.patches import replace_attribute
+from eagerdbg.recorder.watch import Watcher
 
 MAX_CALLS = 64  # Of top-level modules in one step.
 MAX_SAVED_BYTES = 1 << 30
@@ -43,18 +43,16 @@ class _ModelCall:
     output_gradients: dict[int, Any] = field(default_factory=dict)
 
 
-class Watcher:
+class ModelWatcher:
     def __init__(self, mode: RecordingMode) -> None:
         self._mode = mode
         self._recorder = mode.recorder
         self._thread = threading.get_ident()
         self._calls: list[_ModelCall] = []
         self._losses: list[tuple[Any, Stack]] = []
-        self._statistics = StepStatistics()
-        self._step = 0
+        self._steps = Watcher(self._recorder)
         self._busy = False  # Inside a top-level module, a backward pass or the rerun.
         self._done = False
-        self._recorded_step: int | None = None
 
     def attach(self, undo: ExitStack) -> None:
         original, remember = torch.nn.Module._call_impl, shielded(self._recorder, self._remember)
@@ -75,8 +73,7 @@ class Watcher:
             return result
 
         replace_attribute(torch.nn.Module, "_call_impl", call, undo)
-        self._recorder.on_step.append(self._next_step)
-        self._recorder.on_close.append(self._next_step)
+        self._recorder.on_step.append(self._calls.clear)
 
     def add_loss(self, loss: Any, stack: Stack) -> None:
         if not self._done and len(self._losses) < MAX_CALLS:
@@ -90,21 +87,16 @@ class Watcher:
         gradients = [gradient._values() if gradient.is_sparse else gradient for _, gradient in trained]
         norms = _numbers([*torch._foreach_norm(gradients)] if gradients else [])
         values = _numbers([loss for loss, _ in losses])
-        self._statistics.gradient_norm = math.hypot(self._statistics.gradient_norm, *norms)
-        self._statistics.flags |= HAS_GRADIENTS * bool(norms) | HAS_LOSS * bool(values)
-        self._statistics.loss = values[-1] if values else self._statistics.loss
+        if norms:
+            self._steps.add_gradient_norms(norms)
+        if values:
+            self._steps.add_loss(values[-1])
         bad_losses = [each for each, value in zip(losses, values, strict=True) if not math.isfinite(value)]
         # A norm can overflow where the gradient does not.
         suspects = [gradient for gradient, norm in zip(gradients, norms, strict=True) if not math.isfinite(norm)]
         if bad_losses or not all(gradient.isfinite().all() for gradient in suspects):
             self._done = True
             self._record_again(bad_losses, trained, stack)
-
-    def _next_step(self) -> None:
-        if self._statistics.flags and self._step != self._recorded_step:
-            self._statistics.parameter_norm = math.nan
-            self._recorder.queue(StepEnd(self._step, time.time(), self._statistics))
-        self._calls, self._statistics, self._step = [], StepStatistics(), self._recorder.steps.current
 
     def _remember(self, module: Any, args: Any, kwargs: Any) -> _ModelCall | None:
         if not torch.is_grad_enabled() or torch._C._current_autograd_node() is not None:
@@ -123,8 +115,7 @@ class Watcher:
 
     def _record_again(self, bad_losses: list[tuple[Any, Stack]], trained: list[tuple[Any, Any]], stack: Stack) -> None:
         recorder, tensors = self._recorder, self._mode.tensors
-        self._recorded_step = recorder.steps.current
-        recorder.set_paused(False)
+        self._steps.record_this_step()
         awaited = recorder.breakpoints.awaits_fault if recorder.breakpoints else False
         if recorder.breakpoints:
             recorder.breakpoints.awaits_fault = False  # Not before the program's state is as it was.
@@ -142,7 +133,7 @@ class Watcher:
         for loss, where in bad_losses:
             recorder.mark(tensors.operand(loss, where), Role.LOSS, where)
         self._mode.training.report_update(trained, stack)
-        self._calls = []
+        self._calls.clear()
         if recorder.breakpoints:
             recorder.breakpoints.awaits_fault = awaited
         recorder.look_for_fault()

@@ -14,7 +14,7 @@ from eagerdbg.recorder.adapters.pytorch.readouts import watch_readouts
 from eagerdbg.recorder.adapters.pytorch.settings import watch_settings
 from eagerdbg.recorder.adapters.pytorch.trainers import follow_trainers
 from eagerdbg.recorder.adapters.pytorch.training import Training
-from eagerdbg.recorder.adapters.pytorch.watch import Watcher
+from eagerdbg.recorder.adapters.pytorch.watch import ModelWatcher
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.tensors import Tensors
 
@@ -24,7 +24,7 @@ def connect(recorder: Recorder, undo: ExitStack) -> None:
     tensors = Tensors(recorder, TorchBackend(on_complex=ops.expect_complex), summaries)
     modules = Modules(tensors)
     modules.learn_parents(undo)
-    recorder.stacks.module_call, recorder.stacks.enter_module = MODULE_CALL, modules.enter
+    recorder.stacks.module_calls[id(MODULE_CALL)] = modules.enter
     training = Training(tensors)
     mode = RecordingMode(tensors, training, ops)
 
@@ -37,7 +37,7 @@ def connect(recorder: Recorder, undo: ExitStack) -> None:
     workers.check_batches_from_workers(tensors, undo)
     undo.callback(presence.remove, mode)
     if recorder.options.watch:
-        watcher = training.watcher = Watcher(mode)
+        watcher = training.watcher = ModelWatcher(mode)
         watcher.attach(undo)
     else:
         workers.follow_threads(lambda: RecordingMode(tensors, training, ops), undo)

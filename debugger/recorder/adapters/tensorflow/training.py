@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -60,9 +60,7 @@ class Training:
             surround(scaler, "check_finite", self._before_check, self._recorder, undo)
 
         def watch_layers(layers: ModuleType) -> None:
-            if self._recorder.stacks.module_call is None:
-                self._recorder.stacks.module_call = inspect.unwrap(layers.Layer.__call__).__code__
-                self._recorder.stacks.enter_module = self._enter_layer
+            self._recorder.stacks.module_calls[id(inspect.unwrap(layers.Layer.__call__).__code__)] = self._enter_layer
 
         surround(imperative_grad, "imperative_grad", self._before_backward, self._recorder, undo)
         # Not `keras` itself, which may be half-way through importing TensorFlow.
@@ -175,10 +173,10 @@ class Training:
             self._recorder.update(stack, parameters, [self._tensors.operand(each, stack) for _, each in pairs])
         return lambda _: steps.after_update(stack, id(optimizer))
 
-    def _enter_layer(self, frame: FrameType, caller: Stack) -> str:
-        layer = frame.f_locals["self"]
+    def _enter_layer(self, variables: dict[str, Any], caller: Stack) -> str:
+        layer = variables["self"]
         if not caller.module:
             self._recorder.steps.before_op(caller)
-            for tensor in tf.nest.flatten(frame.f_locals["args"]):
+            for tensor in tf.nest.flatten(variables["args"]):
                 self._mark(tensor, Role.INPUT, caller)
         return f"{caller.module}.{layer.name}" if caller.module else str(layer.name)

@@ -1,4 +1,4 @@
-"""Benchmarks of the engine: `python benchmarks/engine.py [PART ...] [--minimalloc DIR]`.
+"""Benchmarks of the engine: `python benchmarks/computing.py [PART ...] [--minimalloc DIR]`.
 
 Times are CPU seconds with one BLAS thread. The exit status is 1 if a target is missed.
 """

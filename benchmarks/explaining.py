@@ -1,6 +1,6 @@
 """Times `explain` on an indexed trace, as it is and with its columns changed to the cases that are hardest to scan.
 
-python benchmarks/explain_speed.py [--ops 10000000] [--trace FOLDER]
+python benchmarks/explaining.py [--ops 10000000] [--trace FOLDER]
 """
 
 import argparse
