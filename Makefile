@@ -3,7 +3,9 @@ PYTHON ?= python3
 PROTOC_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 
-.PHONY: demo test lint protos
+BENCHMARKS := recording soak frameworks interfaces reading explaining diffing analyses memory browsing computing
+
+.PHONY: demo test lint bench protos
 
 demo: .venv/installed
 	$(BIN)/eagerdbg demo
@@ -15,6 +17,10 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# A benchmark that misses a target exits 1. The others still run.
+bench: .venv/dev
+	@for name in $(BENCHMARKS); do printf '\n## %s\n\n' $$name; $(BIN)/python benchmarks/$$name.py || missed=1; done; exit $${missed:-0}
 
 protos: build/protoc
 	build/protoc/bin/python -m grpc_tools.protoc -Ieagerdbg/protos=protos --python_out=build --pyi_out=build protos/*.proto

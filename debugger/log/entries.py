@@ -59,9 +59,12 @@ class Spec:
     device: str
     storage_bytes: int
     size: int = field(init=False)
+    is_row_major: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.size = math.prod(self.shape)
+        packed = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        self.is_row_major = self.strides == packed
 
 
 class Counts(NamedTuple):

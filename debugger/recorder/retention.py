@@ -11,8 +11,8 @@ from eagerdbg.protos.notes_pb2 import Notes
 
 MAX_DEFAULT_BUDGET = 8 << 30
 SHARE_OF_FREE_SPACE = 10  # The default budget is at most one part in this many, to leave room for checkpoints.
-# The start of the run takes half the budget. Two recent segments, and two around each of two faults, share the rest.
-_PARTS = 12
+# The start of the run takes half the budget. Two recent segments, and two around each of two faults, fit in the rest.
+_PARTS = 16
 
 
 def default_budget(folder: Path, writers: int) -> int:

@@ -80,7 +80,7 @@ def _count(array: NDArray[Any]) -> Counts:
 def _profile(finite: NDArray[Any]) -> Profile:
     if not finite.size:
         return Profile(0, 0, math.nan, math.nan, math.nan)
-    low, high = float(finite.min()), float(finite.max())
+    low, high = float(np.minimum.reduce(finite)), float(np.maximum.reduce(finite))
     negative = int(np.count_nonzero(finite < 0)) if low < 0 else 0
     zero = int(np.count_nonzero(finite == 0)) if low <= 0 <= high else 0
     total = float(np.einsum("i->", finite))  # Vectorised, where `sum` is not.

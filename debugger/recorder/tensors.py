@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from eagerdbg.log.dtypes import is_inexact
-from eagerdbg.log.entries import Detail, Stack, Text
+from eagerdbg.log.entries import Detail, Spec, Stack, Text
 from eagerdbg.log.layout import BLANK, CHECKED, MASK, NEG_INF, NONFINITE, VIEW, WRITTEN, Arrival, Role
 from eagerdbg.modes import Mode
 from eagerdbg.recorder.backend import Backend, Deferral, Measure
@@ -191,13 +191,13 @@ class Tensors:
         flags, whole = base.flags, spec.size == base.spec.size
         if flags & BLANK:
             return Value(0, home.id, spec, BLANK | VIEW, math.nan, None, home, window)
-        if self._profiles or spec.dtype != base.spec.dtype or (flags & _SUSPECT and not whole):
+        if spec.dtype != base.spec.dtype or ((self._profiles or flags & _SUSPECT) and not whole):
             value = self._summarised(tensor, home, window, spec)
             value.flags |= VIEW
         elif flags & PENDING:
             value = Value(0, home.id, spec, PENDING | INHERITS | VIEW, math.nan, None, home, window)
         else:
-            detail = Detail(base.detail.counts) if flags & NONFINITE and base.detail else None
+            detail = base.detail and self._detail_of_view(tensor, spec, base.spec, base.detail)
             value = Value(
                 0, home.id, spec, flags & _HEALTH | VIEW, base.norm if whole else math.nan, detail, home, window
             )
@@ -205,6 +205,15 @@ class Tensors:
         if home.windows.setdefault(window, value) is not base:
             self._remember(value)
         return value
+
+    def _detail_of_view(self, tensor: Any, spec: Spec, base: Spec, detail: Detail) -> Detail | None:
+        """The same elements have the same statistics. Only their digest depends on their order."""
+        if not self._profiles:
+            return Detail(detail.counts) if any(detail.counts) else None
+        if spec.is_row_major and base.is_row_major:
+            return detail
+        array = self.backend.to_numpy(tensor)
+        return detail._replace(digest=None if array is None else digest(array))
 
     def _filled_otherwise(self, tensor: Any, effect: Effect, operands: list[Value]) -> Value:
         home, window, spec = self._find(tensor)

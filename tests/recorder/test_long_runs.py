@@ -93,11 +93,11 @@ def test_ten_times_the_steps_take_the_same_disk(tmp_path):
 
 
 def test_past_its_budget_a_run_becomes_a_flight_recorder(tmp_path, capsys):
-    run = record(tmp_path, 400, fault=300, budget="1M")
+    run = record(tmp_path, 1000, fault=700, budget="3M")
     assert capsys.readouterr().err.count("disk budget") == 1
-    assert disk_use(run) < 2**20
-    assert {0, 1, 299, 300, 399} <= set(steps_in(run))
-    assert_names_the_fault(run, 300)
+    assert disk_use(run) < 3 * 2**20
+    assert {0, 1, 699, 700, 999} <= set(steps_in(run))
+    assert_names_the_fault(run, 700)
 
 
 def test_watch_records_only_the_first_bad_step(tmp_path):

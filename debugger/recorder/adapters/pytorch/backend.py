@@ -43,7 +43,7 @@ def dtype_name(dtype: Any) -> str:
 
 def is_wrapper(tensor: Any) -> bool:
     """Whether the tensor is a subclass that implements its own ops, and so may have no memory of its own."""
-    return bool(torch._C._dispatch_keys(tensor).has(_DISPATCHES_TO_PYTHON))
+    return type(tensor) is not torch.Tensor and bool(torch._C._dispatch_keys(tensor).has(_DISPATCHES_TO_PYTHON))
 
 
 class TorchBackend:
@@ -182,7 +182,7 @@ def _window(tensor: Any) -> NDArray[Any]:
     dtype = _NUMPY_DTYPES[tensor.dtype]
     if not tensor.numel():
         return np.empty(tensor.size(), dtype)
-    strides = [stride * dtype.itemsize for stride in tensor.stride()]
+    strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]
     return np.ndarray(tensor.shape, dtype, _MEMORY, tensor.data_ptr() - _BASE, strides)
 
 
@@ -210,8 +210,9 @@ def is_backed(tensor: Any) -> bool:
     """Sharded training frees a parameter's storage and keeps the tensor."""
     if tensor._is_zerotensor() or torch._is_functional_tensor(tensor) or not torch._C._has_storage(tensor):
         return False
-    needed = _extent(tensor.storage_offset(), tensor.size(), tensor.stride()) * tensor.element_size()
-    return bool(needed <= tensor.untyped_storage().nbytes())
+    offset = tensor.storage_offset()
+    extent = offset + tensor.numel() if tensor.is_contiguous() else _extent(offset, tensor.size(), tensor.stride())
+    return bool(not tensor.numel() or extent * tensor.element_size() <= tensor.untyped_storage().nbytes())
 
 
 def _elements(tensor: Any) -> Any:

@@ -10,7 +10,7 @@ from eagerdbg.log.entries import Stack
 from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
 from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
 from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
-from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
+from eagerdbg.recorder.adapters.pytorch.ops import tensors_in, version_of
 from eagerdbg.recorder.adapters.pytorch.presence import active_mode, install, mode_removed, remove
 from eagerdbg.recorder.events import Execution, Value
 from eagerdbg.recorder.tensors import Effect
@@ -27,13 +27,15 @@ class _Opaque:
         mode.recorder.steps.before_op(self.stack)
         self.operands = _ordinary_tensors(given) if mode.recorder.recording else []
         self.values: list[Value] = [mode.tensors.operand(tensor, self.stack) for tensor in self.operands]
-        self.versions = list(map(_version, self.operands))
+        self.versions = list(map(version_of, self.operands))
 
     def record(self, op_type: str, graph_id: str, result: Any, node: Any = None) -> Execution | None:
         recorder = self.mode.recorder
         if not recorder.recording:
             return None
-        written = [tensor for tensor, old in zip(self.operands, self.versions, strict=True) if _version(tensor) != old]
+        written = [
+            tensor for tensor, old in zip(self.operands, self.versions, strict=True) if version_of(tensor) != old
+        ]
         made = [tensor for tensor in _ordinary_tensors(result) if not any(tensor is other for other in written)]
         forward = node and self.mode.forward_ops.find(node)
         phase = "backward" if node else "optimizer" if self.mode.training.is_update(written, self.stack) else "forward"
@@ -82,7 +84,3 @@ def make_backward_opaque(node: Any, op_type: str, graph_id: str = "") -> None:
 
 def _ordinary_tensors(value: Any) -> list[Any]:
     return [tensor for tensor in map(local_tensor, tensors_in(value)) if tensor is not None]
-
-
-def _version(tensor: Any) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)

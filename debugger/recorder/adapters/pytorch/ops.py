@@ -163,3 +163,8 @@ def tensors_in(value: Any) -> list[Any]:
     for item in value if isinstance(value, (list, tuple)) else value.values() if isinstance(value, Mapping) else ():
         found += [item] if type(item) in _TENSORS else tensors_in(item)
     return found
+
+
+def version_of(tensor: Any) -> int:
+    """It changes when the tensor is written. An inference tensor has none, and raises if asked."""
+    return 0 if tensor.is_inference() else int(tensor._version)

@@ -20,13 +20,15 @@ from eagerdbg.recorder.adapters.pytorch import presence
 from eagerdbg.recorder.adapters.pytorch.guards import shielded
 from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
 from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
-from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
+from eagerdbg.recorder.adapters.pytorch.ops import tensors_in, version_of
+from eagerdbg.recorder.backend import Measure
 from eagerdbg.recorder.events import Kept
 from eagerdbg.recorder.patches import replace_attribute
 from eagerdbg.recorder.watch import Watcher
 
 MAX_CALLS = 64  # Of top-level modules in one step.
 MAX_SAVED_BYTES = 1 << 30
+_MAX_FORMS = 1 << 12
 
 
 @dataclass
@@ -53,6 +55,7 @@ class ModelWatcher:
         self._steps = Watcher(self._recorder)
         self._busy = False  # Inside a top-level module, a backward pass or the rerun.
         self._done = False
+        self._measures: dict[Any, Measure] = {}
 
     def attach(self, undo: ExitStack) -> None:
         original, remember = torch.nn.Module._call_impl, shielded(self._recorder, self._remember)
@@ -85,7 +88,9 @@ class ModelWatcher:
         if self._done or not (losses or trained):
             return
         gradients = [gradient._values() if gradient.is_sparse else gradient for _, gradient in trained]
-        norms = _numbers([*torch._foreach_norm(gradients)] if gradients else [])
+        if len(self._measures) > _MAX_FORMS:  # A sparse gradient has a new shape at every step.
+            self._measures.clear()
+        norms = self._norms(gradients)
         values = _numbers([loss for loss, _ in losses])
         if norms:
             self._steps.add_gradient_norms(norms)
@@ -98,6 +103,18 @@ class ModelWatcher:
             self._done = True
             self._record_again(bad_losses, trained, stack)
 
+    def _norms(self, gradients: list[Any]) -> list[float]:
+        """On the CPU the recorder's own reduction is the quickest; on a device, one launch for them all."""
+        if not all(gradient.is_cpu for gradient in gradients):
+            return _numbers([*torch._foreach_norm(gradients)])
+        norms = []
+        for gradient in gradients:
+            form = gradient.shape, gradient.stride(), gradient.dtype
+            if form not in self._measures:
+                self._measures[form] = self._mode.tensors.backend.measure_for(gradient) or _any_norm
+            norms.append(self._measures[form](gradient))
+        return norms
+
     def _remember(self, module: Any, args: Any, kwargs: Any) -> _ModelCall | None:
         if not torch.is_grad_enabled() or torch._C._current_autograd_node() is not None:
             return None
@@ -105,8 +122,10 @@ class ModelWatcher:
         self._recorder.steps.before_op(stack)
         if len(self._calls) >= MAX_CALLS or not (module._parameters or module._modules):
             return None
-        args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
-        versions = [tensor._version for tensor in tensors_in([args, kwargs])]
+        inputs = tensors_in([args, kwargs])
+        if any(tensor.requires_grad for tensor in inputs):
+            args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
+        versions = list(map(version_of, inputs))
         autocast = [
             (kind, torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)
         ]
@@ -189,10 +208,14 @@ def _keep_gradient(gradients: dict[int, Any], position: int, gradient: Any) -> N
         gradients[position] = gradient.detach()
 
 
+def _any_norm(tensor: Any) -> float:
+    return float(torch.linalg.vector_norm(tensor))
+
+
 def _numbers(scalars: list[Any]) -> list[float]:
     """With one wait for the device, however many there are."""
-    if not scalars:
-        return []
+    if all(each.is_cpu for each in scalars):
+        return [each.item() for each in scalars]
     device = scalars[0].device
     numbers: list[float] = torch._C.TensorBase.tolist(
         torch.stack([each if each.device == device else each.to(device) for each in scalars])
@@ -202,7 +225,7 @@ def _numbers(scalars: list[Any]) -> list[float]:
 
 def _can_repeat(call: _ModelCall) -> bool:
     """Not if the inputs have been overwritten, or if the other ranks would have to take part."""
-    if [tensor._version for tensor in tensors_in([call.args, call.kwargs])] != call.versions:
+    if list(map(version_of, tensors_in([call.args, call.kwargs]))) != call.versions:
         return False
     kinds = [type(module) for module in _without_communication(call.module).modules()]
     sharded = any(type(parameter) is not torch.nn.Parameter for parameter in call.module.parameters())
