@@ -84,6 +84,18 @@ def test_per_step_statistics_are_the_programs_own(trace):
     assert np.allclose(np.transpose([steps["loss"], steps["gradient_norm"], steps["parameter_norm"]]), expected)
 
 
+def test_an_optimizer_that_raises_leaves_later_ops_their_own_phase_and_line(trace):
+    table = nn.Embedding(2, 2, sparse=True)
+    optimizer = torch.optim.Adam(table.parameters())
+    with eagerdbg.record(trace):
+        table(torch.tensor([0])).sum().backward()
+        with pytest.raises(RuntimeError, match="sparse"):
+            optimizer.step()
+        torch.eye(2)
+    [later] = eagerdbg.open(trace).query(op="eye")
+    assert (later.phase, later.code) == ("forward", "torch.eye(2)")
+
+
 def test_the_source_is_in_the_trace(run, tmp_path):
     (tmp_path / "train.py").unlink()
     assert any("hidden.sqrt()" in line["text"] for line in run.show(run.query(op="sqrt")[0].index).source)

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -28,7 +28,7 @@ from eagerdbg.recorder.tensors import Effect, Tensors
 Result = TypeVar("Result")
 
 _LASTING_VARIANTS = 8
-_PASSING_VARIANTS = 1024
+_PASSING_VARIANTS = {"data": 1024, "forward": 1024, "backward": 1024, "optimizer": 32}
 _NO_KEYWORDS: dict[str, Any] = {}
 _Tensor = torch.Tensor
 _DETACH = torch.ops.aten.detach.default
@@ -59,7 +59,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self.ops = ops
         self.calls: defaultdict[Op, dict[Any, tuple[Call, Observer | None]]] = defaultdict(dict)
         self.variants: Counter[Site] = Counter()
-        self.passing: deque[tuple[Op, tuple[Any, ...]]] = deque()
+        self.passing: defaultdict[str, deque[tuple[Op, tuple[Any, ...]]]] = defaultdict(deque)
         self.places: dict[Stack, places.Place] = {}
         self.thread = "MainThread"
         self.thread_id = threading.get_ident()
@@ -88,8 +88,12 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         op = self.ops.known.get(id(func)) or self.guarded(self.ops.describe, func)
         if op is None:
             return func(*args, **kwargs)
+        if op.ignored:
+            if self.training.updating_thread == self.thread_id and sys.exc_info()[0]:
+                self.training.leave_update()  # The optimizer has raised, and this op ends its profiler range.
+            return op.run(*args, **kwargs)
         try:
-            before = None if op.ignored else self._before(op, args, kwargs)
+            before = self._before(op, args, kwargs)
         except Exception as error:
             before = None
             self.recorder.fail(error)
@@ -104,10 +108,12 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             raise
 
         try:
+            made: Sequence[Any]
+            written: Sequence[Any]
             if not op.writes:
-                made, written = [result] if type(result) is _Tensor else tensors_in(result), []
+                made, written = (result,) if type(result) is _Tensor else tensors_in(result), ()
             elif op.writes_first and result is args[0]:
-                made, written = [], [result]
+                made, written = (), (result,)
             else:
                 made, written = op.results(result, args, kwargs)
             if op.resizes:
@@ -144,16 +150,17 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             split_arguments([*args, *kwargs.values()] if kwargs else args, operands, key)
         values = self.tensors.operands(operands, stack, op.reads)
 
-        node, forward, updating, arguments = _current_node(), None, False, len(key)
-        if node is not None:
+        arguments, training = len(key), self.training
+        updating = training.updating_thread == self.thread_id
+        node = forward = None
+        if not updating and (node := _current_node()) is not None:
             forward = self.forward_ops.find(node)
-            key += (stack, forward and forward[3].site, type(node), _grad_enabled(), *kwargs)
+            key += (stack, forward and forward[3].site, type(node), _grad_enabled())
         else:
-            training = self.training
-            updating = training.updating_thread == self.thread_id or (
-                training.updates_by_hand and training.is_update_by_hand(operands, values, stack)
-            )
-            key += (stack, updating, *kwargs)
+            updating = updating or (training.updates_by_hand and training.is_update_by_hand(operands, values, stack))
+            key += (stack, updating)
+        if kwargs:
+            key += kwargs
         call, observer = self.calls[op].get(tuple(key)) or self._new_call(op, key, arguments, kwargs, node, forward)
         if observer is _unrecorded:
             return None
@@ -197,9 +204,10 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self.calls[op][key] = call, observer
         self.variants[call.site] += 1
         if self.variants[call.site] > _LASTING_VARIANTS:
-            self.passing.append((op, key))
-            if len(self.passing) > _PASSING_VARIANTS:
-                oldest, its_key = self.passing.popleft()
+            passing = self.passing[call.site.phase]
+            passing.append((op, key))
+            if len(passing) > _PASSING_VARIANTS[call.site.phase]:
+                oldest, its_key = passing.popleft()
                 self.calls[oldest].pop(its_key, None)
 
     def _forward_stack(self, forward: Execution, place: places.Place) -> Stack:

@@ -160,6 +160,8 @@ def tensors_in(value: Any) -> list[Any]:
     if isinstance(value, torch.Tensor):
         return [value]
     found: list[Any] = []
+    if type(value) in _PLAIN:
+        return found
     for item in value if isinstance(value, (list, tuple)) else value.values() if isinstance(value, Mapping) else ():
         found += [item] if type(item) in _TENSORS else tensors_in(item)
     return found

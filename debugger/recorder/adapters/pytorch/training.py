@@ -187,7 +187,6 @@ class Training:
         self.updates_by_hand = False
         self._looked_for_optimizers = True
         self._note_settings(optimizer)
-        self._leave_update()  # The last one may have raised.
         frame = _step_frame()
         self._step_frame, stack = id(frame), self._recorder.stacks.capture(frame.f_back)
         self._step_stack = stack
@@ -232,10 +231,10 @@ class Training:
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if id(_step_frame()) == self._step_frame and self._step_stack is not None:
-            self._leave_update()
+            self.leave_update()
             self._end_update(self._step_stack, id(optimizer))
 
-    def _leave_update(self) -> None:
+    def leave_update(self) -> None:
         if self._anchored:
             self._recorder.stacks.release()
         self.updating_thread, self._anchored = 0, False
