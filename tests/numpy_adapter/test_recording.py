@@ -208,3 +208,16 @@ def test_a_nan_is_followed_from_pytorch_into_numpy_only_on_request(tmp_path):
 )
 def test_frameworks_share_names(names):
     assert {common_name(name) for name in names} == {names[0]}
+
+
+def test_weight_decay_does_not_make_the_parameter_a_gradient(tmp_path):
+    source = """
+        import numpy as np
+        w = np.ones(3)
+        for step in range(4):
+            loss = np.log(w * (2 - step)).mean()
+            w -= 0.01 * w
+    """
+    cli("run", "-o", tmp_path / "trace", write_script(tmp_path, source))
+    cause = cli_json("explain", tmp_path / "trace")["cause"]
+    assert (cause["op_type"], cause["phase"], cause["step"]) == ("numpy.log", "forward", 2)

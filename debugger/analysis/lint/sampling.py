@@ -79,7 +79,7 @@ class Sample:
         trace = self._trace
         tensors = trace.tensor_rows(trace.ops["first_output"][self._rows])
         halves = [number for number, spec in trace.catalog.specs.items() if spec.dtype == "float16"]
-        return np.isin(np.append(trace.tensors["spec"], 0)[tensors], halves).astype(np.uint64)
+        return np.isin(np.append(trace.tensors["spec"], np.uint32(0))[tensors], halves).astype(np.uint64)
 
 
 def _mixed(numbers: Column) -> Column:

@@ -140,6 +140,8 @@ class Training:
             _, _, _, call, _, inputs, outputs, _ = recent[-back]
             if step not in outputs or call.operation.name not in _SCALINGS or len(inputs) != 1:
                 break
+            if inputs[0].home.role is Role.PARAMETER:  # Weight decay scales the parameter, which is no gradient.
+                break
             if call.site.phase == "optimizer" and math.isfinite(step.norm):
                 step = inputs[0]
         return step
