@@ -1,11 +1,15 @@
 """Runs code right after the program imports a module, so that we never import a framework ahead of it."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+# Not from `sysconfig`, which imports modules as it answers and so cannot be asked from inside an import hook.
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 def when_imported(name: str, action: Callable[[ModuleType], None], undo: ExitStack) -> None:

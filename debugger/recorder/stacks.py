@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,9 +10,9 @@ from typing import Any
 
 from eagerdbg.log.entries import Frame, Stack
 from eagerdbg.log.layout import Owner
+from eagerdbg.recorder.imports import STANDARD_LIBRARY
 
 _FRAMEWORKS = {"torch", "numpy", "tensorflow", "keras", "optree"}
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _SCOPE = "__eagerdbg_scope__"
 _MAX_KNOWN_STACKS = 1 << 16  # In one scope. Only code that is generated without end gets there.
 
@@ -30,7 +29,7 @@ def owner_of(frame: FrameType) -> Owner:
         return Owner.FRAMEWORK
     if any(f"{os.sep}{folder}{os.sep}" in path for folder in ("site-packages", "dist-packages")):
         return Owner.LIBRARY
-    return Owner.FRAMEWORK if path.startswith(_STANDARD_LIBRARY) else Owner.USER
+    return Owner.FRAMEWORK if path.startswith(STANDARD_LIBRARY) else Owner.USER
 
 
 @dataclass(slots=True, eq=False)

@@ -3,12 +3,13 @@
 import ast
 import os
 import sys
-import sysconfig
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
+
+from eagerdbg.recorder.imports import STANDARD_LIBRARY
 
 _ON_NUMPY = {"numpy", "scipy", "sklearn", "pandas"}
 # Their ops are recorded where they are dispatched, and any NumPy beside them only prepares data.
@@ -23,7 +24,7 @@ _INSTALLED = tuple(f"{os.sep}{folder}{os.sep}" for folder in ("site-packages", "
 
 @cache
 def is_users_file(path: str) -> bool:
-    standard = path.startswith((sysconfig.get_path("stdlib") + os.sep, "<frozen "))
+    standard = path.startswith((STANDARD_LIBRARY, "<frozen "))
     return not standard and not any(folder in path for folder in _INSTALLED)
 
 
