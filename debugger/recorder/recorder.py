@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -91,7 +92,8 @@ class Recorder:
         self._held = False
         self._closed = False
         # A bare thread, which the program does not find in `threading.enumerate()`.
-        _thread.start_new_thread(self._flush_on_a_timer, ())
+        with suppress(RuntimeError):  # At exit none can start, and none is needed: the program has recorded nothing.
+            _thread.start_new_thread(self._flush_on_a_timer, ())
 
     def _new_text(self, text: str) -> Text:
         return Text(next(self.ids), text)

@@ -119,14 +119,20 @@ class Callees:
             key = function.__objclass__.__module__, function.__qualname__
         elif kind.__name__ == "fortran":  # What f2py makes, such as SciPy's BLAS.
             key = "fortran", function.__name__.rpartition(" ")[2]
-        elif kind.__module__.startswith(_NAMED_CALLABLES) and kind is not np.vectorize:
-            module = kind.__module__ if kind.__module__.startswith("numba") else getattr(function, "__module__", None)
+        elif (home := _module_of(kind)).startswith(_NAMED_CALLABLES) and kind is not np.vectorize:
+            module = home if home.startswith("numba") else getattr(function, "__module__", None)
             name = getattr(function, "__qualname__", None) or getattr(function, "__name__", kind.__name__)
-            key = module or ("scipy" if kind is np.ufunc and name not in vars(np) else kind.__module__), name
+            key = module or ("scipy" if kind is np.ufunc and name not in vars(np) else home), name
         else:
             key, receiver = (kind.__module__, kind.__qualname__), function
         callee = self._known.get(key) or self._known.setdefault(key, _describe(str(key[0]), key[1], function, receiver))
         return callee, receiver
+
+
+def _module_of(kind: type) -> str:
+    """In some releases of Cython, a function's type holds a descriptor under this name."""
+    module: object = kind.__module__
+    return module if isinstance(module, str) else "_cython"
 
 
 def _name_builtin(function: Any) -> tuple[tuple[Any, str], Any]:
