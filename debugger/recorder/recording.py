@@ -97,6 +97,9 @@ class Recording:
         if self._recorder is not None:
             self._recorder.stacks.set_floor(frame)
 
+    def __repr__(self) -> str:
+        return f"<recording to {self.path}>"
+
     def __enter__(self) -> "Recording":
         return self.start()
 
