@@ -12,7 +12,7 @@ from eagerdbg.log.fileset import newest_trace
 from eagerdbg.render.results import Displayed, Executions, Result, SqlRows
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.query import Filters, first_matches, select_in_run
-from eagerdbg.trace.trace import open_processes
+from eagerdbg.trace.trace import open_processes, working_processes
 
 AnyPath = str | os.PathLike[str]
 
@@ -23,7 +23,7 @@ class Run(Displayed):
     def __init__(self, path: AnyPath | None = None, rank: int | None = None) -> None:
         self.path = newest_trace() if path is None else Path(path).expanduser()
         self.traces = open_processes(self.path, rank)
-        self.trace = next((trace for trace in self.traces if len(trace)), self.traces[0])
+        self.trace = working_processes(self.traces)[0]
 
     def __len__(self) -> int:
         return sum(map(len, self.traces))

@@ -11,7 +11,7 @@ from eagerdbg.analysis.explain.findings import Place
 from eagerdbg.analysis.explain.ranks import explain_run
 from eagerdbg.trace.model import Json
 from eagerdbg.trace.overview import overview
-from eagerdbg.trace.trace import Trace, open_processes
+from eagerdbg.trace.trace import Trace, open_processes, working_processes
 from eagerdbg.tui.cells import Widths, measure
 from eagerdbg.tui.jobs import Jobs
 from eagerdbg.tui.series import Trend, trend_of
@@ -136,7 +136,7 @@ class Loader:
 
 def _explained(reading: Reading) -> Reading:
     explanation = explain_run(reading.traces)
-    working = [trace for trace in reading.traces if len(trace)] or reading.traces
+    working = working_processes(reading.traces)
     places = [each.place for each in (explanation.cause, *explanation.path) if each]
     chains = {
         trace.folder: sorted({place.index for place in places if len(working) == 1 or _ran_in(trace, place)})

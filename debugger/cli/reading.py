@@ -77,8 +77,9 @@ def open_traces(path: Path | None, rank: int | None = None) -> list[Trace]:
 
 def open_trace(arguments: argparse.Namespace) -> Trace:
     """For a command that reads one process: the first that has executions."""
-    traces = open_traces(arguments.trace, arguments.rank)
-    return next((trace for trace in traces if len(trace)), traces[0])
+    from eagerdbg.trace.trace import working_processes
+
+    return working_processes(open_traces(arguments.trace, arguments.rank))[0]
 
 
 def warn(message: str) -> None:

@@ -10,6 +10,12 @@ from typing import Any
 
 # Not from `sysconfig`, which imports modules as it answers and so cannot be asked from inside an import hook.
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = tuple(f"{os.sep}{folder}{os.sep}" for folder in ("site-packages", "dist-packages"))
+
+
+def is_installed(path: str) -> bool:
+    """Whether the file belongs to an installed package."""
+    return any(folder in path for folder in _INSTALLED)
 
 
 def when_imported(name: str, action: Callable[[ModuleType], None], undo: ExitStack) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from eagerdbg.log.entries import Frame, Stack
 from eagerdbg.log.layout import Owner
-from eagerdbg.recorder.imports import STANDARD_LIBRARY
+from eagerdbg.recorder.imports import STANDARD_LIBRARY, is_installed
 
 _FRAMEWORKS = {"torch", "numpy", "tensorflow", "keras", "optree"}
 _SCOPE = "__eagerdbg_scope__"
@@ -27,7 +27,7 @@ def owner_of(frame: FrameType) -> Owner:
         return Owner.FRAMEWORK if path.endswith(f"bin{os.sep}eagerdbg") else Owner.USER
     if module.partition(".")[0] in _FRAMEWORKS or path.startswith(("<frozen ", "<eval_with_key>")):
         return Owner.FRAMEWORK
-    if any(f"{os.sep}{folder}{os.sep}" in path for folder in ("site-packages", "dist-packages")):
+    if is_installed(path):
         return Owner.LIBRARY
     return Owner.FRAMEWORK if path.startswith(STANDARD_LIBRARY) else Owner.USER
 

@@ -10,7 +10,7 @@ from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.entries import Detail, Spec, Stack, Text
 from eagerdbg.log.layout import BLANK, CHECKED, MASK, NEG_INF, NONFINITE, VIEW, WRITTEN, Arrival, Role
 from eagerdbg.modes import Mode
-from eagerdbg.recorder.backend import Backend, Deferral, Measure
+from eagerdbg.recorder.backend import Backend, Deferral
 from eagerdbg.recorder.events import (
     INHERITS,
     PENDING,
@@ -27,8 +27,6 @@ from eagerdbg.recorder.events import (
 from eagerdbg.recorder.faults import Faults, Held
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.summaries import UNKNOWN, digest, summarise
-
-__all__ = ["Backend", "Effect", "Measure", "Tensors"]
 
 _MAX_WINDOWS = 512  # Remembered for one storage. A data set that is read row by row has no end of them.
 _MAX_CONTENTS = 64

@@ -54,6 +54,11 @@ def _allow_open_files(count: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * count, hard) if hard > 0 else 2 * count, hard))
 
 
+def working_processes(traces: Sequence["Trace"]) -> list["Trace"]:
+    """Those that have executions, which leaves out a mere launcher; or all, if none has. The first is the main one."""
+    return [trace for trace in traces if len(trace)] or list(traces)
+
+
 class Trace:
     """`tables` holds NumPy columns for work in bulk; `columns.TABLES` lists them. The methods give one item each."""
 

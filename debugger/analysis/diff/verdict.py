@@ -16,7 +16,7 @@ from eagerdbg.analysis.diff.search import find_parting
 from eagerdbg.analysis.explain.wording import plural
 from eagerdbg.log.layout import VIEW
 from eagerdbg.trace.columns import Column
-from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.trace import Trace, working_processes
 
 _KINSHIP = 0.4  # The share of the smaller program's call sites that must have a counterpart.
 _ROUNDING = 1e-5
@@ -35,7 +35,7 @@ def diff_runs(a: Sequence[Trace], b: Sequence[Trace], *, rtol: float = 0.0, atol
     """Compare each rank with its peer, and report the earliest difference. Without common ranks, the main processes."""
     ours, theirs = ({trace.rank: trace for trace in reversed(run) if len(trace)} for run in (a, b))
     ranks = sorted(rank for rank in ours.keys() & theirs.keys() if rank is not None)
-    mains = [next((trace for trace in run if len(trace)), run[0]) for run in (a, b)]
+    mains = [working_processes(run)[0] for run in (a, b)]
     pairs = [(ours[rank], theirs[rank]) for rank in ranks] or [(mains[0], mains[1])]
     return min((diff(*pair, rtol=rtol, atol=atol) for pair in pairs), key=_urgency)
 

@@ -24,7 +24,7 @@ from eagerdbg.families import ELEMENTWISE, MOVES, TAKES_INFINITE_SETTING
 from eagerdbg.log.layout import KIND_NAMES, NAN, NEG_INF, NONFINITE, POS_INF
 from eagerdbg.modes import Mode
 from eagerdbg.trace.model import Execution, Tensor
-from eagerdbg.trace.trace import Trace
+from eagerdbg.trace.trace import Trace, working_processes
 
 MAX_OPS = 256
 _MAX_ELEMENTS = 1 << 25  # Of all the op's ancestors together.
@@ -32,7 +32,7 @@ _MAX_ELEMENTS = 1 << 25  # Of all the op's ancestors together.
 
 def replay_run(traces: Sequence[Trace], index: int | None = None, since: int | None = None) -> Replay:
     """In the process that `explain` blames, or else in the first that has executions."""
-    busy = [trace for trace in traces if len(trace)] or list(traces)
+    busy = working_processes(traces)
     if index is None and len(busy) > 1:
         cause = explain_run(list(traces))
         blamed = [trace for trace in busy if cause.cause and trace.rank == cause.rank and explain(trace).cause]

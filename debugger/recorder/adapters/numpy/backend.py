@@ -11,8 +11,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from eagerdbg.recorder.backend import Measure
 from eagerdbg.recorder.events import Window
-from eagerdbg.recorder.tensors import Measure
 
 SCALARS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 

@@ -1,7 +1,6 @@
 """Tells a NumPy program from others by what it and its local modules import. Nothing is imported to find out."""
 
 import ast
-import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 
-from eagerdbg.recorder.imports import STANDARD_LIBRARY
+from eagerdbg.recorder.imports import STANDARD_LIBRARY, is_installed
 
 _ON_NUMPY = {"numpy", "scipy", "sklearn", "pandas"}
 # Their ops are recorded where they are dispatched, and any NumPy beside them only prepares data.
@@ -19,13 +18,12 @@ _ON_OTHER_FRAMEWORKS = {
     "tensorflow", "keras", "tf_keras", "tensorflow_probability",
 }  # fmt: skip
 _ENGINE = "eagerdbg.engine"
-_INSTALLED = tuple(f"{os.sep}{folder}{os.sep}" for folder in ("site-packages", "dist-packages"))
 
 
 @cache
 def is_users_file(path: str) -> bool:
     standard = path.startswith((STANDARD_LIBRARY, "<frozen "))
-    return not standard and not any(folder in path for folder in _INSTALLED)
+    return not standard and not is_installed(path)
 
 
 @contextmanager

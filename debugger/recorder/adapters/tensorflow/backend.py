@@ -13,8 +13,8 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core
 from tensorflow.python.framework.ops import EagerTensor
 
+from eagerdbg.recorder.backend import Measure
 from eagerdbg.recorder.events import Window
-from eagerdbg.recorder.tensors import Measure
 
 RESOURCE = tf.resource.as_datatype_enum
 _NOT_NUMBERS = {RESOURCE, tf.string.as_datatype_enum, tf.variant.as_datatype_enum}
