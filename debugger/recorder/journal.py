@@ -17,6 +17,7 @@ from eagerdbg.log.layout import (
     NOTE_PACKERS,
     SKIPPED,
     WRITTEN,
+    Arrival,
     Role,
 )
 from eagerdbg.log.writer import Writer
@@ -156,7 +157,8 @@ class Journal:
         self.writer.add_seen(value, *seen.at, seen.arrival)
         for parent in seen.parents:
             self.writer.add_row("links", value.id, parent.id)
-        if following:
+        # A storage that changed unseen may only have been allocated again. If it is read, the harm shows downstream.
+        if following and seen.arrival is not Arrival.CHANGED:
             self._check_state(value, seen.at)
 
     def _check_state(self, value: Value, at: Moment) -> None:

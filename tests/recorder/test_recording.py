@@ -316,3 +316,17 @@ def test_tensor_ids_rise_with_the_executions(run):
     assert all(
         each < min(row.output_tensor_ids, default=np.inf) for row in run.query() for each in row.input_tensor_ids
     )
+
+
+def test_garbage_in_a_parameter_that_is_overwritten_before_it_is_read_is_no_damage(trace):
+    """Sharded training frees a parameter's storage, allocates it again and fills it through a view."""
+    model = nn.Linear(2, 2)
+    memory = model.bias.detach().numpy()
+    with eagerdbg.record(trace), torch.no_grad():
+        model(torch.ones(2))
+        for _ in range(2):
+            model.bias.view(2, 1).fill_(1)
+            memory[0] = np.nan
+        model.bias.view(2, 1).fill_(1)
+        model(torch.ones(2)).sum().item()
+    assert eagerdbg.open(trace).explain().verdict == "healthy"
