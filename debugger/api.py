@@ -63,7 +63,7 @@ class Run(Displayed):
         return Result(export(self.traces, Path(path).expanduser(), format))
 
     def explain(self) -> Result:
-        from eagerdbg.analysis.explain.ranks import explain_run
+        from eagerdbg.analysis.explain import explain_run
         from eagerdbg.render.explanation import render_explanation
 
         explanation = explain_run(self.traces)

@@ -10,7 +10,7 @@ from textual.binding import BindingType
 from textual.containers import Container
 from textual.screen import Screen
 
-from eagerdbg.analysis.explain.wording import plural
+from eagerdbg.analysis.wording import plural
 from eagerdbg.render.console import plain
 from eagerdbg.render.overview import process_name
 from eagerdbg.tui import keys, theme

@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from eagerdbg.analysis.explain import Explanation
-from eagerdbg.analysis.explain.findings import Place
-from eagerdbg.analysis.explain.ranks import explain_run
+from eagerdbg.analysis.explain import Explanation, explain_run
+from eagerdbg.analysis.places import Place
 from eagerdbg.trace.model import Json
 from eagerdbg.trace.overview import overview
 from eagerdbg.trace.trace import Trace, open_processes, working_processes

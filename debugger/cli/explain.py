@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from eagerdbg.analysis.explain.ranks import explain_run
+    from eagerdbg.analysis.explain import explain_run
     from eagerdbg.render.explanation import render_explanation
 
     explanation = explain_run(open_traces(arguments.trace, arguments.rank))

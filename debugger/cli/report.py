@@ -36,7 +36,7 @@ def _report(recording: Recording, has_children: bool) -> None:
     print(f"eagerdbg: {counts}{', and those of its child processes' * has_children} -> {where}", file=sys.stderr)
     # The recorder follows damage by the rules of `explain`, so a healthy run ends without reading its trace.
     if recorder.journal.damage.suspected or recorder.has_failed_op or has_children:
-        from eagerdbg.analysis.explain.ranks import explain_run
+        from eagerdbg.analysis.explain import explain_run
         from eagerdbg.trace.trace import open_processes
 
         _print(explain_run(open_processes(recording.folder)))

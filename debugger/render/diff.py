@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from eagerdbg.analysis.diff import Difference, Growth
-from eagerdbg.analysis.explain.wording import op_phrase
+from eagerdbg.analysis.wording import op_phrase
 from eagerdbg.render.console import VERDICT_STYLES, labelled, plain
 from eagerdbg.render.explanation import render_site
 

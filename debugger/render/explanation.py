@@ -7,7 +7,7 @@ from rich.text import Text
 
 from eagerdbg.analysis.explain import Cause, Explanation, Link
 from eagerdbg.analysis.explain.findings import Operand
-from eagerdbg.analysis.explain.wording import line_of, number, op_phrase, plural
+from eagerdbg.analysis.wording import line_of, number, op_phrase, plural
 from eagerdbg.families import MOVES
 from eagerdbg.render.console import VERDICT_STYLES, labelled, plain
 from eagerdbg.text import short_path

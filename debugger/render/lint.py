@@ -6,8 +6,8 @@ from dataclasses import replace
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from eagerdbg.analysis.explain.wording import plural
 from eagerdbg.analysis.lint import Finding, LintReport
+from eagerdbg.analysis.wording import plural
 from eagerdbg.render.console import file_line, labelled, plain
 from eagerdbg.render.explanation import render_site
 

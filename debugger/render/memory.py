@@ -7,8 +7,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from eagerdbg.analysis.explain.wording import line_of, op_phrase, plural
 from eagerdbg.analysis.memory import Buffer, DeviceMemory, MemoryReport, Pile, Pinned, Share
+from eagerdbg.analysis.wording import line_of, op_phrase, plural
 from eagerdbg.render.console import labelled, plain
 from eagerdbg.render.explanation import render_site
 

@@ -6,10 +6,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from eagerdbg.analysis.explain.wording import line_of, number, plural
 from eagerdbg.analysis.lint.matches import is_written_by_hand
 from eagerdbg.analysis.replay import OpError, Replay, Trial
 from eagerdbg.analysis.replay.findings import Finiteness, is_upstream_gradient
+from eagerdbg.analysis.wording import line_of, number, plural
 from eagerdbg.render.console import labelled, plain
 from eagerdbg.render.explanation import render_site
 from eagerdbg.render.lint import KINDS

@@ -7,7 +7,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from eagerdbg.analysis.explain.wording import plural
+from eagerdbg.analysis.wording import plural
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.render.console import file_line, plain
 from eagerdbg.trace.query import rows_at_sites

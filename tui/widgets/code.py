@@ -8,7 +8,7 @@ from typing import Any
 from rich.syntax import Syntax
 from rich.text import Text
 
-from eagerdbg.analysis.explain.wording import plural
+from eagerdbg.analysis.wording import plural
 from eagerdbg.render.console import file_line, plain
 from eagerdbg.render.inspection import fold_frames
 from eagerdbg.text import printable

@@ -11,7 +11,7 @@ from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting, Setting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.phrases import listing
-from eagerdbg.analysis.explain.wording import plural
+from eagerdbg.analysis.wording import plural
 from eagerdbg.log.layout import WRITTEN, Owner
 from eagerdbg.trace.trace import Trace
 

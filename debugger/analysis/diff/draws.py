@@ -9,7 +9,7 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.explain.wording import line_of, plural
+from eagerdbg.analysis.wording import line_of, plural
 from eagerdbg.log.layout import Owner
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site

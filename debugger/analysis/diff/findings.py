@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from eagerdbg.analysis.diff.comparison import Comparison
-from eagerdbg.analysis.explain.findings import Place
+from eagerdbg.analysis.places import Place
 from eagerdbg.trace.model import Json
 
 

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from eagerdbg.analysis.diff.keys import key_of, look_up, mix, sum_by_group
-from eagerdbg.analysis.explain.findings import Place
+from eagerdbg.analysis.places import Place
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import BLANK, Arrival, Owner, Role
 from eagerdbg.trace.columns import Column, Table, spans

@@ -11,7 +11,7 @@ from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.phrases import line_at, op_at, optimizer_code
-from eagerdbg.analysis.explain.wording import line_of
+from eagerdbg.analysis.wording import line_of
 from eagerdbg.log.layout import VIEW, WRITTEN, Owner, Role
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.explain.wording import line_of, op_phrase
+from eagerdbg.analysis.wording import line_of, op_phrase
 from eagerdbg.log.layout import Owner
 from eagerdbg.trace.model import Site
 

@@ -6,14 +6,15 @@ import numpy as np
 
 from eagerdbg.analysis.explain import inputs, masks
 from eagerdbg.analysis.explain.derivatives import BEFORE_NOT_AFTER, reason_in_any_phase
-from eagerdbg.analysis.explain.findings import Cause, Place, place_of
+from eagerdbg.analysis.explain.findings import Cause
 from eagerdbg.analysis.explain.growth import Runaway, find_runaway
 from eagerdbg.analysis.explain.harm import Harm, Harms
 from eagerdbg.analysis.explain.overflows import trace_size, with_source_of_size
 from eagerdbg.analysis.explain.route import Hop, hops_to
 from eagerdbg.analysis.explain.scans import spoiled_derivative
 from eagerdbg.analysis.explain.scene import Scene
-from eagerdbg.analysis.explain.wording import line_of, number, op_at_line, op_phrase
+from eagerdbg.analysis.places import Place, place_of
+from eagerdbg.analysis.wording import line_of, number, op_at_line, op_phrase
 from eagerdbg.blame import Source, most_suspect
 from eagerdbg.families import is_single_op
 from eagerdbg.log.layout import INF, NAN, Role

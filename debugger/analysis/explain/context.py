@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 
-from eagerdbg.analysis.explain.findings import place_of
 from eagerdbg.analysis.explain.harm import Harms
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.scans import row_at
-from eagerdbg.analysis.explain.wording import line_of, op_at_line, op_phrase, plural
+from eagerdbg.analysis.places import place_of
+from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase, plural
 from eagerdbg.blame import Source
 from eagerdbg.families import ENTRIES
 from eagerdbg.log.layout import KIND_NAMES

@@ -5,7 +5,7 @@ import math
 from eagerdbg.analysis.explain.findings import Reason
 from eagerdbg.analysis.explain.reasons import reason_for
 from eagerdbg.analysis.explain.scene import Scene
-from eagerdbg.analysis.explain.wording import line_of, number, spoken
+from eagerdbg.analysis.wording import line_of, number, spoken
 from eagerdbg.families import LOGARITHMS
 from eagerdbg.vocabulary import derivative_name
 

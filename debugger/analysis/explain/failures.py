@@ -2,8 +2,9 @@
 
 import re
 
-from eagerdbg.analysis.explain.findings import Cause, Operand, Place, place_of
+from eagerdbg.analysis.explain.findings import Cause, Operand
 from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
+from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.families import MOVES
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from eagerdbg import blame
-from eagerdbg.analysis.explain.findings import place_of
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.scans import flags_of, rows_named
 from eagerdbg.analysis.explain.scene import is_made_from_constants
+from eagerdbg.analysis.places import place_of
 from eagerdbg.blame import Blame
 from eagerdbg.families import IGNORES_NAN
 from eagerdbg.log.layout import Role

@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from eagerdbg.analysis.explain.findings import Cause, Place, Reason, place_of
+from eagerdbg.analysis.explain.findings import Cause, Reason
 from eagerdbg.analysis.explain.harm import Harm
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.masks import line_that_made
 from eagerdbg.analysis.explain.route import Hop, hops_to, until_mixed
 from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_at, rows_named, spoiled_derivative
 from eagerdbg.analysis.explain.scene import Scene, holds_truth_values
-from eagerdbg.analysis.explain.wording import op_phrase
+from eagerdbg.analysis.places import Place, place_of
+from eagerdbg.analysis.wording import op_phrase
 from eagerdbg.families import ELEMENTWISE, ENTRIES, FINITENESS_TESTS, IGNORES_NAN, MOVES
 from eagerdbg.log.layout import BLANK, KIND_NAMES, NAN, Arrival
 from eagerdbg.trace.model import Execution, Tensor

@@ -2,11 +2,12 @@
 
 import math
 
-from eagerdbg.analysis.explain.findings import Cause, Place, place_of
+from eagerdbg.analysis.explain.findings import Cause
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.route import Hop, hops_to, until_mixed
 from eagerdbg.analysis.explain.scene import Scene, holds_truth_values, is_made_from_constants
-from eagerdbg.analysis.explain.wording import line_of, op_phrase
+from eagerdbg.analysis.places import Place, place_of
+from eagerdbg.analysis.wording import line_of, op_phrase
 from eagerdbg.families import LOGARITHMS, PRODUCTS, SOFTMAXES
 from eagerdbg.log.layout import NAN
 from eagerdbg.trace.model import Tensor

@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from eagerdbg.analysis.explain.findings import Cause, Reason, place_of
+from eagerdbg.analysis.explain.findings import Cause, Reason
 from eagerdbg.analysis.explain.scene import Scene
-from eagerdbg.analysis.explain.wording import line_of, number, op_at_line, spoken
+from eagerdbg.analysis.places import place_of
+from eagerdbg.analysis.wording import line_of, number, op_at_line, spoken
 from eagerdbg.families import ELEMENTWISE, EXPONENTIALS
 from eagerdbg.log.dtypes import LARGEST_FINITE
 from eagerdbg.log.layout import NAN, NEG_INF, VIEW

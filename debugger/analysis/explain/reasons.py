@@ -8,7 +8,7 @@ import numpy as np
 from eagerdbg.analysis.explain.findings import Reason
 from eagerdbg.analysis.explain.overflows import overflow
 from eagerdbg.analysis.explain.scene import Scene
-from eagerdbg.analysis.explain.wording import line_of, number, spoken
+from eagerdbg.analysis.wording import line_of, number, spoken
 from eagerdbg.blame import constant_kinds
 from eagerdbg.families import ELEMENTWISE, LOGARITHMS, PRODUCTS, SOFTMAXES
 from eagerdbg.log.layout import CHECKED, INF, KIND_NAMES, NAN, NEG_INF

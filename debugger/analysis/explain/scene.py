@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.analysis.explain.findings import Element
-from eagerdbg.analysis.explain.wording import plural
+from eagerdbg.analysis.wording import plural
 from eagerdbg.families import ELEMENTWISE, MOVES
 from eagerdbg.log.layout import NAN, POS_INF
 from eagerdbg.trace.model import Execution, KeptValue, Tensor

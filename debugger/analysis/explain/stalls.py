@@ -8,7 +8,7 @@ from eagerdbg.analysis.explain.derivatives import reason_in_any_phase
 from eagerdbg.analysis.explain.harm import Harm, Harms
 from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_at, rows_named
 from eagerdbg.analysis.explain.scene import Scene
-from eagerdbg.analysis.explain.wording import line_of, number, plural
+from eagerdbg.analysis.wording import line_of, number, plural
 from eagerdbg.blame import Source
 from eagerdbg.families import FINITENESS_TESTS
 from eagerdbg.log.layout import SKIPPED, Role

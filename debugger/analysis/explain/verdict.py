@@ -5,11 +5,12 @@ from dataclasses import replace
 from eagerdbg.analysis.explain.causes import find_cause
 from eagerdbg.analysis.explain.context import harmless_values
 from eagerdbg.analysis.explain.failures import STRUCTURAL, fatal_failure
-from eagerdbg.analysis.explain.findings import Cause, Damage, Explanation, Link, place_of
+from eagerdbg.analysis.explain.findings import Cause, Damage, Explanation, Link
 from eagerdbg.analysis.explain.harm import Harm, Harms
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.stalls import Stall, guard_stall, scaler_stall
-from eagerdbg.analysis.explain.wording import line_of, op_phrase
+from eagerdbg.analysis.places import place_of
+from eagerdbg.analysis.wording import line_of, op_phrase
 from eagerdbg.log.layout import KIND_NAMES, Arrival, Role
 from eagerdbg.trace.model import Mark, Tensor
 from eagerdbg.trace.trace import Trace

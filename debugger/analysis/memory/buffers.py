@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from eagerdbg.analysis.explain.findings import Place
 from eagerdbg.analysis.memory.findings import Buffer
+from eagerdbg.analysis.places import Place
 from eagerdbg.log.layout import PHASES, Arrival, Role
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site, Spec, Stack

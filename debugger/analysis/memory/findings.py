@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from eagerdbg.analysis.explain.findings import Place
+from eagerdbg.analysis.places import Place
 from eagerdbg.trace.model import Json, Spec
 
 

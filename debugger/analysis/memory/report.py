@@ -5,12 +5,12 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from eagerdbg.analysis.explain.findings import Place
-from eagerdbg.analysis.explain.wording import line_of, plural
 from eagerdbg.analysis.memory.buffers import Buffers, groups
 from eagerdbg.analysis.memory.findings import Buffer, DeviceMemory, MemoryReport, Moment, Plan, Share
 from eagerdbg.analysis.memory.piles import find_piles
 from eagerdbg.analysis.memory.views import find_pinned
+from eagerdbg.analysis.places import Place
+from eagerdbg.analysis.wording import line_of, plural
 from eagerdbg.engine.arena import arena_size, plan_arena
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.text import parse_steps

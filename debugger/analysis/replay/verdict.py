@@ -5,9 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eagerdbg.analysis.explain import Explanation, explain
-from eagerdbg.analysis.explain.ranks import explain_run
-from eagerdbg.analysis.explain.wording import line_of, op_phrase, plural
+from eagerdbg.analysis.explain import Explanation, explain, explain_run
 from eagerdbg.analysis.lifting import Lifting, ancestry, lift
 from eagerdbg.analysis.lifting.graph import INPUT, Unsupported
 from eagerdbg.analysis.replay.comparison import compare
@@ -17,6 +15,7 @@ from eagerdbg.analysis.replay.recovery import Recovery
 from eagerdbg.analysis.replay.running import Arrays, Runner
 from eagerdbg.analysis.replay.script import write_script
 from eagerdbg.analysis.replay.trial import try_rewrite
+from eagerdbg.analysis.wording import line_of, op_phrase, plural
 from eagerdbg.blame import constant_kinds
 from eagerdbg.engine.shapes import Array
 from eagerdbg.errors import EagerdbgError
