@@ -25,7 +25,7 @@ from pathlib import Path
 
 from synthetic import write_trace
 
-from eagerdbg.trace.trace import open_processes
+from eagerdbg.trace.processes import open_processes
 
 ROWS = r"index +step +phase"
 CURSOR = r"▶. +\d+ +\d+ "

@@ -11,8 +11,8 @@ from rich.console import RenderableType
 from eagerdbg.log.fileset import newest_trace
 from eagerdbg.render.results import Displayed, Executions, Result, SqlRows
 from eagerdbg.trace.columns import Column
+from eagerdbg.trace.processes import open_processes, working_processes
 from eagerdbg.trace.query import Filters, first_matches, select_in_run
-from eagerdbg.trace.trace import open_processes, working_processes
 
 AnyPath = str | os.PathLike[str]
 

@@ -32,9 +32,18 @@ def _spelled(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def short_path(path: str) -> str:
     """Relative to the working directory, if it is inside it."""
     return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def small_number(text: str) -> int | None:
+    """The number that some digits from a trace spell, if they are few enough for any field to hold it."""
+    return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
 def parse_steps(text: str) -> tuple[int, int]:

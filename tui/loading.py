@@ -10,7 +10,8 @@ from eagerdbg.analysis.explain import Explanation, explain_run
 from eagerdbg.analysis.places import Place
 from eagerdbg.trace.model import Json
 from eagerdbg.trace.overview import overview
-from eagerdbg.trace.trace import Trace, open_processes, working_processes
+from eagerdbg.trace.processes import open_processes, working_processes
+from eagerdbg.trace.trace import Trace
 from eagerdbg.tui.cells import Widths, measure
 from eagerdbg.tui.jobs import Jobs
 from eagerdbg.tui.series import Trend, trend_of

@@ -58,7 +58,7 @@ def user_path(text: str) -> Path:
 
 def open_traces(path: Path | None, rank: int | None = None) -> list[Trace]:
     """Every process of the run, or those of one rank."""
-    from eagerdbg.trace.trace import open_processes
+    from eagerdbg.trace.processes import open_processes
 
     start, shown = time.monotonic(), False
 
@@ -77,7 +77,7 @@ def open_traces(path: Path | None, rank: int | None = None) -> list[Trace]:
 
 def open_trace(arguments: argparse.Namespace) -> Trace:
     """For a command that reads one process: the first that has executions."""
-    from eagerdbg.trace.trace import working_processes
+    from eagerdbg.trace.processes import working_processes
 
     return working_processes(open_traces(arguments.trace, arguments.rank))[0]
 

@@ -37,7 +37,7 @@ def _report(recording: Recording, has_children: bool) -> None:
     # The recorder follows damage by the rules of `explain`, so a healthy run ends without reading its trace.
     if recorder.journal.damage.suspected or recorder.has_failed_op or has_children:
         from eagerdbg.analysis.explain import explain_run
-        from eagerdbg.trace.trace import open_processes
+        from eagerdbg.trace.processes import open_processes
 
         _print(explain_run(open_processes(recording.folder)))
 

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from eagerdbg.trace.sources import find_processes
+    from eagerdbg.trace.processes import find_processes
 
     path = arguments.trace or newest_trace()
     for each in filter(None, (path, arguments.other)):

@@ -1,26 +1,33 @@
 """Resolves the ids in the columns to sites, stacks, specs and texts, as they are asked for."""
 
+import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from eagerdbg.log.layout import Owner
+from eagerdbg.protos import notes_pb2
 from eagerdbg.protos.debug_event_pb2 import DebugEvent, SourceFile
-from eagerdbg.protos.notes_pb2 import Notes
 from eagerdbg.trace.columns import MAX_NUMBER
-from eagerdbg.trace.model import UNKNOWN_FRAME, Frame, Site, Spec, Stack
+from eagerdbg.trace.model import UNKNOWN_FRAME, Frame, Json, Site, Spec, Stack
 from eagerdbg.trace.segments import Events, Segment
 
 MAX_RANK = 64
 MAX_FRAMES = 1024  # Of a deeper stack, the innermost are kept.
+_MAX_NESTING = 16  # Of an op's arguments, so that code may walk them by recursion.
 _UNKNOWN_SITE = Site("<unknown>", "forward", Stack(), Stack())
+
+
+class _Code(NamedTuple):
+    frames: dict[str, Frame]  # By id.
+    lines: dict[str, Sequence[str]]  # By file.
 
 
 class Catalog:
     """An id whose definition was lost resolves to a placeholder."""
 
-    def __init__(self, notes: Notes, segments: list[Segment], translated: bool = False) -> None:
+    def __init__(self, notes: notes_pb2.Notes, segments: list[Segment], translated: bool) -> None:
         self.notes = notes
         self._translated = translated  # From another format, in which a shape without strides is only a size.
         # Copied now, because a run that drops old steps may delete the files.
@@ -32,7 +39,7 @@ class Catalog:
         self._stacks: dict[int, Stack] = {0: Stack()}
 
     @cached_property
-    def site_messages(self) -> dict[int, Any]:
+    def site_messages(self) -> dict[int, notes_pb2.Site]:
         return {site.id: site for site in self.notes.sites}
 
     @cached_property
@@ -44,6 +51,13 @@ class Catalog:
 
     def text(self, number: int) -> str:
         return self._texts.get(number, "")
+
+    def arguments(self, number: int) -> Json:
+        try:
+            arguments = json.loads(self.text(number))
+        except (ValueError, RecursionError):
+            return {}
+        return arguments if isinstance(arguments, dict) and _is_shallow(arguments, _MAX_NESTING) else {}
 
     def site(self, number: int) -> Site:
         if number not in self._sites:
@@ -63,25 +77,25 @@ class Catalog:
             link = unresolved[link].outer
         stack = self._stacks.get(link, self._stacks[0])
         for link, message in reversed(unresolved.items()):
-            frames = (self._code[0].get(str(frame), UNKNOWN_FRAME) for frame in message.frame_ids)
+            frames = (self._code.frames.get(str(frame), UNKNOWN_FRAME) for frame in message.frame_ids)
             stack = self._stacks[link] = Stack((*stack.frames, *frames)[-MAX_FRAMES:], message.module)
         return stack
 
     def source(self, file: str) -> list[str]:
         """The file's lines as they were when it ran. Of a framework's files, only single lines are kept, in frames."""
-        return list(self._code[1].get(file, ()))
+        return list(self._code.lines.get(file, ()))
 
     @cached_property
     def _texts(self) -> dict[int, str]:
         return {text.id: text.text for text in self.notes.texts}
 
     @cached_property
-    def _stack_messages(self) -> dict[int, Any]:
+    def _stack_messages(self) -> dict[int, notes_pb2.Stack]:
         return {stack.id: stack for stack in self.notes.stacks}
 
     @cached_property
     def losses(self) -> list[str]:
-        defined = self._code[0]
+        defined = self._code.frames
         losses = [loss for files in self._code_files for events in files for loss in events.losses]
         used = {frame for stack in self.notes.stacks for frame in stack.frame_ids}
         if missing := sum(defined.get(str(frame), UNKNOWN_FRAME).file == UNKNOWN_FRAME.file for frame in used):
@@ -89,15 +103,13 @@ class Catalog:
         return losses
 
     @cached_property
-    def _code(self) -> tuple[dict[str, Frame], dict[str, Any]]:
-        """Frames by id, and lines by file."""
-        frames: dict[str, Frame] = {}
-        sources: dict[str, Any] = {}
+    def _code(self) -> _Code:
+        code = _Code({}, {})
         for source_files, stack_frames in self._code_files:
             files = read_source_files(source_files)
-            sources |= {file.file_path: file.lines for file in files if file.lines}
-            frames |= read_frames(stack_frames, files)
-        return frames, sources
+            code.lines.update({file.file_path: file.lines for file in files if file.lines})
+            code.frames.update(read_frames(stack_frames, files))
+        return code
 
 
 def read_source_files(events: Iterable[DebugEvent]) -> list[SourceFile]:
@@ -121,7 +133,12 @@ def read_frames(events: Iterable[DebugEvent], files: list[SourceFile]) -> dict[s
     return frames
 
 
-def _spec(message: Any, translated: bool) -> Spec:
+def _is_shallow(argument: object, room: int) -> bool:
+    items = argument.values() if isinstance(argument, dict) else argument if isinstance(argument, list) else ()
+    return room > 0 and all(_is_shallow(item, room - 1) for item in items)
+
+
+def _spec(message: notes_pb2.Spec, translated: bool) -> Spec:
     shape, strides = tuple(message.shape), tuple(message.strides)
     if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(shape) >= MAX_NUMBER:
         return Spec(message.dtype, (0,), (), message.device, message.device_id, shape_known=False)

@@ -1,4 +1,4 @@
-"""Turns records into columns, without parsing them one by one."""
+"""The index's tables, and how records become their columns without being parsed one by one."""
 
 from typing import Any, NamedTuple
 
@@ -46,6 +46,26 @@ def as_table(rows: NDArray[np.void]) -> Table:
     return {name: rows[name] for name in rows.dtype.names or ()}
 
 
+def row_at(table: Table, row: int) -> dict[str, Any]:
+    return {name: column[row].item() for name, column in table.items()}
+
+
+def take_rows(table: Table, rows: Column | slice) -> Table:
+    return {name: column[rows] for name, column in table.items()}
+
+
+def find_row(ordered: Column, key: int) -> int | None:
+    if not 0 <= key < 2**63:
+        return None
+    row = int(ordered.searchsorted(key))
+    return row if row < len(ordered) and ordered[row] == key else None
+
+
+def is_dense(ordered: Column) -> bool:
+    """Whether rising numbers skip none, so that a subtraction finds a row."""
+    return len(ordered) > 0 and bool(ordered[-1] - ordered[0] == len(ordered) - 1)
+
+
 def spans(starts: Column, counts: Column, stride: int = 1) -> Column:
     """`start, start + stride, ...` for each start, `count` numbers each, joined together."""
     counts = counts.astype(np.int64)
@@ -73,14 +93,11 @@ class Executions(NamedTuple):
         keep &= (outputs == 0) | rising(first, np.where(outputs, first + outputs - 1, -1), last_result)
         if keep.all():
             return self
-        ops = _rows(self.ops, keep)
+        ops = take_rows(self.ops, keep)
         ops["first_input"] = np.cumsum(ops["inputs"], dtype=np.int64) - ops["inputs"]
-        inputs = _rows(self.inputs, np.repeat(keep, self.ops["inputs"]))
-        return Executions(ops, inputs, _rows(self.tensors, np.repeat(keep, outputs)), self.malformed + int(sum(~keep)))
-
-
-def _rows(table: Table, keep: Column) -> Table:
-    return {name: column[keep] for name, column in table.items()}
+        inputs = take_rows(self.inputs, np.repeat(keep, self.ops["inputs"]))
+        tensors = take_rows(self.tensors, np.repeat(keep, outputs))
+        return Executions(ops, inputs, tensors, self.malformed + int(np.count_nonzero(~keep)))
 
 
 def gather_executions(data: Buffer, records: Scan) -> Executions:

@@ -12,8 +12,6 @@ from eagerdbg.trace.indexer import Indexer, Log, Progress, State
 from eagerdbg.trace.segments import Segment, describe_losses
 from eagerdbg.trace.store import FileStore, MemoryStore
 
-__all__ = ["PERSIST_FROM_BYTES", "Index", "Progress", "load_index"]
-
 # A smaller log is indexed afresh at each opening, which takes no time and leaves its folder untouched.
 PERSIST_FROM_BYTES = 8 << 20
 

@@ -1,62 +1,27 @@
 """The recording of one process."""
 
-import itertools
-import json
 import math
-import resource
-from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from google_crc32c import value as crc32c
 
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.entries import Counts, Profile
 from eagerdbg.log.layout import NONFINITE, Arrival, Role
 from eagerdbg.modes import Mode
-from eagerdbg.protos.notes_pb2 import Capsule, Notes
-from eagerdbg.trace.catalog import MAX_RANK, Catalog
-from eagerdbg.trace.columns import MAX_NUMBER, Column, Table
-from eagerdbg.trace.index import Progress, load_index
+from eagerdbg.protos import notes_pb2
+from eagerdbg.text import small_number
+from eagerdbg.trace.catalog import Catalog
+from eagerdbg.trace.columns import Column, Table, find_row, is_dense, row_at, spans
+from eagerdbg.trace.index import load_index
+from eagerdbg.trace.indexer import Progress
 from eagerdbg.trace.model import Execution, Json, KeptValue, Mark, Sighting, Spec, Tensor
-from eagerdbg.trace.recovery import recover_sites, with_dropped_steps
-from eagerdbg.trace.sources import find_processes, readable_segments
+from eagerdbg.trace.recovery import note_dropped_segments, recover_sites, with_dropped_steps
+from eagerdbg.trace.segments import Segment, open_segments
+from eagerdbg.trace.values import read_value
 
-_FILES_PER_PROCESS = 64
 _NAMING_ROLES = [Role.PARAMETER, Role.BUFFER, Role.GRADIENT]
-
-
-def open_processes(
-    path: Path, rank: int | None = None, progress: Progress | None = None, budget: int | None = None
-) -> list["Trace"]:
-    """The main process first, then ranks and children. `progress` and `budget` are those of `load_index`."""
-    try:
-        processes = find_processes(path)
-        _allow_open_files(_FILES_PER_PROCESS * len(processes))
-        wanted = [each for each in processes if rank is None or each.rank in (None, rank)]
-        traces = [Trace(each.source, progress, budget, each.name) for each in wanted]
-    except OSError as error:
-        raise EagerdbgError(f"cannot read {error.filename or path}: {error.strerror}") from None
-    if not any(rank in (None, trace.rank) for trace in traces):
-        held = sorted({each for each in [*(p.rank for p in processes), *(t.rank for t in traces)] if each is not None})
-        raise EagerdbgError(f"{path} has no rank {rank}: " + (f"it has {held}" if held else "it was not distributed"))
-    return [trace for trace in traces if rank in (None, trace.rank)]
-
-
-def _allow_open_files(count: int) -> None:
-    """Each mapped column holds a file open, and the usual limit is too low for a whole cluster's run."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 < soft < 2 * count:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * count, hard) if hard > 0 else 2 * count, hard))
-
-
-def working_processes(traces: Sequence["Trace"]) -> list["Trace"]:
-    """Those that have executions, which leaves out a mere launcher; or all, if none has. The first is the main one."""
-    return [trace for trace in traces if len(trace)] or list(traces)
 
 
 class Trace:
@@ -67,7 +32,7 @@ class Trace:
     ) -> None:
         self.process = process  # Its name among several.
         self.folder = folder  # A file, for a bare stream of executions.
-        home, self.segments = readable_segments(folder, progress)
+        home, self.segments = _readable_segments(folder, progress)
         self.translated = home != folder  # It was not written in our format.
         self.header = self.segments[0].header
         self.mode = Mode.parse(self.header.mode)
@@ -76,13 +41,13 @@ class Trace:
         self.tables = index.tables | {"steps": with_dropped_steps(home, index.tables["steps"])}
         self.ops: Table = index.tables["ops"]
         self.tensors: Table = index.tables["tensors"]
-        self.notes = Notes.FromString(index.tables["catalog"]["bytes"].tobytes())
+        self.notes = notes_pb2.Notes.FromString(index.tables["catalog"]["bytes"].tobytes())
         if index.losses or not self.notes.HasField("end"):
             recover_sites(self.notes, self.ops["site"], self.segments)
         self.rank = self._find_rank()
         self.catalog = Catalog(self.notes, self.segments, self.translated)
         self._file_losses = [*(loss for segment in self.segments for loss in segment.losses), *index.losses]
-        self._dropped = self._note_dropped_segments()
+        self._dropped = note_dropped_segments(self.notes, self.ops, self.segments)
 
     def __len__(self) -> int:
         return len(self.ops["index"])
@@ -90,8 +55,7 @@ class Trace:
     def _find_rank(self) -> int | None:
         if self.header.HasField("rank"):
             return self.header.rank
-        learned = self.notes.settings.get("rank", "")  # By a process that joined a group after it had started.
-        return int(learned) if learned.isdecimal() and len(learned) < 10 else None
+        return small_number(self.notes.settings.get("rank", ""))  # It joined a group after it had started.
 
     @property
     def labels(self) -> Json:
@@ -99,18 +63,6 @@ class Trace:
         if self.process:
             return {"rank": self.rank, "process": self.process}
         return {} if self.rank is None else {"rank": self.rank}
-
-    def _note_dropped_segments(self) -> int:
-        """A run deletes old segments on purpose, so what they held is a gap and no loss. Counts its executions."""
-        dropped, indexes, steps = 0, self.ops["index"], self.ops["step"]
-        for before, segment in itertools.pairwise(self.segments):
-            first = min(segment.header.first_index, MAX_NUMBER)
-            row = int(indexes.searchsorted(first))
-            if segment.number > before.number + 1 and row < len(self):
-                dropped += first - (int(indexes[row - 1]) + 1 if row else min(self.header.first_index, first))
-                first_step = min(int(steps[row - 1]) + 1 if row else 0, int(steps[row]))
-                self.notes.gaps.add(index=first, first_step=first_step, end_step=int(steps[row]), reason="dropped")
-        return dropped
 
     @cached_property
     def losses(self) -> list[str]:
@@ -144,12 +96,12 @@ class Trace:
 
     def row_of(self, index: int) -> int | None:
         """Indexes count every execution of the run; rows, only those that the trace still has."""
-        return _find(self.ops["index"], index)
+        return find_row(self.ops["index"], index)
 
     def rows_of(self, indexes: Column) -> Column:
         """For many indexes that the trace has."""
         known = self.ops["index"]
-        return indexes - known[0] if _is_dense(known) else known.searchsorted(indexes)
+        return indexes - known[0] if is_dense(known) else known.searchsorted(indexes)
 
     def execution(self, index: int) -> Execution:
         row = self.row_of(index)
@@ -159,7 +111,7 @@ class Trace:
         return self.execution_at(row)
 
     def execution_at(self, row: int) -> Execution:
-        op = {name: column[row].item() for name, column in self.ops.items()}
+        op = row_at(self.ops, row)
         inputs = self.tables["inputs"]["id"][op["first_input"] : op["first_input"] + op["inputs"]]
         return Execution(
             index=op["index"],
@@ -173,14 +125,13 @@ class Trace:
             arguments_id=op["arguments"],
         )
 
+    def operands_of(self, ops: Table) -> Column:
+        """The ids of the operands of some rows of `ops`, joined together."""
+        return self.tables["inputs"]["id"][spans(ops["first_input"], ops["inputs"])]
+
     def arguments(self, execution: Execution) -> Json:
         """By parameter name, in order. `{"operand": n}` stands for the execution's n-th input."""
-        text = self.catalog.text(execution.arguments_id)
-        try:
-            arguments = json.loads(text)
-        except (ValueError, RecursionError):
-            return {}
-        return arguments if isinstance(arguments, dict) and _is_shallow(arguments) else {}
+        return self.catalog.arguments(execution.arguments_id)
 
     def forward_of(self, execution: Execution) -> Execution | None:
         row = None if execution.forward is None else self.row_of(execution.forward)
@@ -188,10 +139,10 @@ class Trace:
 
     def tensor(self, number: int) -> Tensor:
         """One that the trace lacks has no flags, no producer and no sighting."""
-        row = _find(self.tensors["id"], number)
+        row = self.tensor_row(number)
         if row is None:
             return Tensor(number, Spec(), 0, 0, math.nan, None, None, Counts())
-        found = {name: column[row].item() for name, column in self.tensors.items()}
+        found = row_at(self.tensors, row)
         made = found["producer"] >= 0
         counts = self._note("counts", number) if found["flags"] & NONFINITE else None
         return Tensor(
@@ -209,14 +160,14 @@ class Trace:
         return None if tensor.producer is None else self.execution(tensor.producer)
 
     def tensor_row(self, number: int) -> int | None:
-        return _find(self.tensors["id"], number)
+        return find_row(self.tensors["id"], number)
 
     def tensor_rows(self, ids: Column) -> Column:
         """The rows of `tensors` for these ids, with -1 for those that the trace lacks."""
         known = self.tensors["id"]
         if not len(known):
             return np.full(len(ids), -1)
-        rows = ids.astype(np.int64) - known[0] if _is_dense(known) else np.searchsorted(known, ids)
+        rows = ids.astype(np.int64) - known[0] if is_dense(known) else np.searchsorted(known, ids)
         rows = rows.clip(0, len(known) - 1)
         return np.where(known[rows] == ids, rows, -1)
 
@@ -235,14 +186,14 @@ class Trace:
         return int(digests["digest"][rows[0]]) % 2**64 if len(rows) else None
 
     def mark_at(self, row: int) -> Mark:
-        mark = {name: column[row].item() for name, column in self.tables["marks"].items()}
+        mark = row_at(self.tables["marks"], row)
         name, stack = self.catalog.text(mark["name"]), self.catalog.stack(mark["stack"])
         return Mark(mark["id"], Role(mark["role"]), mark["index"], mark["step"], name, stack)
 
     def name_of(self, tensor: Tensor) -> str:
         """That of the parameter, buffer or gradient in whose storage it lives, or the empty string."""
         storages, rows = self.named_storages
-        found = _find(storages, tensor.storage)
+        found = find_row(storages, tensor.storage)
         if found is None:
             return ""
         mark = self.mark_at(rows[found])
@@ -257,7 +208,7 @@ class Trace:
         storages, last = np.unique(self.tensors["storage"][tensors[tensors >= 0]].astype(np.int64), return_index=True)
         return storages, rows[tensors >= 0][last]
 
-    def capsule(self, index: int) -> Capsule | None:
+    def capsule(self, index: int) -> notes_pb2.Capsule | None:
         return next((capsule for capsule in self.notes.capsules if capsule.index == index), None)
 
     def failure(self, index: int) -> str | None:
@@ -266,28 +217,16 @@ class Trace:
 
     def value(self, tensor: int) -> KeptValue | None:
         """The tensor's elements, if they were kept."""
-        kept = self._kept_values.get(tensor)
-        if kept is None or kept.dtype not in _STORED_DTYPES or not _is_box(kept.shape, kept.start):
-            return None
-        dtype = np.dtype(kept.dtype).newbyteorder("<")
-        length = math.prod(kept.shape) * dtype.itemsize
-        for segment in self.segments:
-            file = segment.read("values")
-            if (
-                kept.offset + length <= len(file)
-                and crc32c(data := file[kept.offset : kept.offset + length]) == kept.crc
-            ):
-                array = np.frombuffer(data, dtype).reshape(kept.shape)
-                return KeptValue(array, tuple(kept.start) or (0,) * array.ndim)
-        return None
+        note = self._value_notes.get(tensor)
+        return None if note is None else read_value(note, self.segments)
 
     @cached_property
-    def _kept_values(self) -> dict[int, Any]:
-        return {kept.tensor: kept for kept in self.notes.values}
+    def _value_notes(self) -> dict[int, notes_pb2.KeptValue]:
+        return {note.tensor: note for note in self.notes.values}
 
     def _note(self, table: str, tensor: int) -> Json | None:
         columns = self.tables[table]
-        row = _find(columns["id"], tensor)
+        row = find_row(columns["id"], tensor)
         return None if row is None else {name: column[row].item() for name, column in columns.items() if name != "id"}
 
     def _sighting(self, tensor: int) -> Sighting | None:
@@ -299,30 +238,16 @@ class Trace:
         return Sighting(Arrival(seen["arrival"]), seen["index"], seen["step"], stack, tuple(parents.tolist()))
 
 
-_STORED_DTYPES = {np.dtype(code).name for code in "?bhilqBHILQefdFD"}
+def _readable_segments(source: Path, progress: Progress | None) -> tuple[Path, list[Segment]]:
+    """The folder that holds the process in our format, and its segments. Other formats are translated once."""
+    segments = [] if source.is_file() else open_segments(source)
+    if not segments and not source.is_file():
+        raise EagerdbgError(f"{source} is not a trace: it has no .metadata file")
+    if len({segment.run_id for segment in segments if segment.files.folder == source}) > 1:
+        raise EagerdbgError(f"{source} holds the files of several runs: move each run's into a folder of its own")
+    if segments and segments[0].header.format_version:
+        return source, segments
+    from eagerdbg.trace.foreign.translation import translated
 
-
-def _is_dense(ordered: Column) -> bool:
-    return len(ordered) > 0 and bool(ordered[-1] - ordered[0] == len(ordered) - 1)
-
-
-def _is_box(shape: Sequence[int], start: Sequence[int]) -> bool:
-    return (
-        len(shape) <= MAX_RANK // 2  # NumPy 1 goes no further.
-        and len(start) in (0, len(shape))
-        and min([*shape, *start], default=0) >= 0
-        and math.prod(filter(None, shape)) < MAX_NUMBER >> 4
-    )
-
-
-def _is_shallow(argument: object, room: int = 16) -> bool:
-    """Whether code that walks an op's arguments can do so by recursion."""
-    items = argument.values() if isinstance(argument, dict) else argument if isinstance(argument, list) else ()
-    return room > 0 and all(_is_shallow(item, room - 1) for item in items)
-
-
-def _find(ordered: Column, key: int) -> int | None:
-    if not 0 <= key < 2**63:
-        return None
-    row = int(ordered.searchsorted(key))
-    return row if row < len(ordered) and ordered[row] == key else None
+    folder = translated(source, segments, progress or (lambda done, total: None))
+    return folder, open_segments(folder)

@@ -9,7 +9,7 @@ from eagerdbg.log.framing import frame, scan
 from eagerdbg.log.layout import CHECKED, FORMAT_VERSION, Owner
 from eagerdbg.log.writer import Writer
 from eagerdbg.protos.debug_event_pb2 import Header
-from eagerdbg.trace.trace import open_processes
+from eagerdbg.trace.processes import open_processes
 
 STACK = Stack(1, None, (Frame(1, "chain.py", 7, "main", Owner.USER),), "")
 SPEC = Spec(1, "float32", (2,), (1,), "cpu", 8)

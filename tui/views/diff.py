@@ -15,7 +15,8 @@ from textual.containers import Horizontal, Vertical
 from eagerdbg.analysis.diff import Difference, Match, Rows, diff_runs, side_by_side
 from eagerdbg.render.console import plain
 from eagerdbg.render.diff import render_diff
-from eagerdbg.trace.trace import Trace, open_processes
+from eagerdbg.trace.processes import open_processes
+from eagerdbg.trace.trace import Trace
 from eagerdbg.tui import keys
 from eagerdbg.tui.cells import Widths, measure
 from eagerdbg.tui.dialogs import Sheet

@@ -16,7 +16,8 @@ from eagerdbg.analysis.diff.search import find_parting
 from eagerdbg.analysis.wording import plural
 from eagerdbg.log.layout import VIEW
 from eagerdbg.trace.columns import Column
-from eagerdbg.trace.trace import Trace, working_processes
+from eagerdbg.trace.processes import working_processes
+from eagerdbg.trace.trace import Trace
 
 _KINSHIP = 0.4  # The share of the smaller program's call sites that must have a counterpart.
 _ROUNDING = 1e-5

@@ -23,7 +23,8 @@ from eagerdbg.families import ELEMENTWISE, MOVES, TAKES_INFINITE_SETTING
 from eagerdbg.log.layout import KIND_NAMES, NAN, NEG_INF, NONFINITE, POS_INF
 from eagerdbg.modes import Mode
 from eagerdbg.trace.model import Execution, Tensor
-from eagerdbg.trace.trace import Trace, working_processes
+from eagerdbg.trace.processes import working_processes
+from eagerdbg.trace.trace import Trace
 
 MAX_OPS = 256
 _MAX_ELEMENTS = 1 << 25  # Of all the op's ancestors together.

@@ -24,7 +24,8 @@ from eagerdbg.trace.foreign.places import Places
 from eagerdbg.trace.foreign.readers import Dump, Reader, Stream
 from eagerdbg.trace.foreign.summaries import UNKNOWN, Summary
 from eagerdbg.trace.foreign.survey import Survey
-from eagerdbg.trace.index import PERSIST_FROM_BYTES, Progress
+from eagerdbg.trace.index import PERSIST_FROM_BYTES
+from eagerdbg.trace.indexer import Progress
 from eagerdbg.trace.segments import Segment, mode_of
 from eagerdbg.trace.store import INDEX_VERSION
 from eagerdbg.vocabulary import common_name
