@@ -42,9 +42,9 @@ class RuleError(EngineError):
     """An ill-formed rewrite rule."""
 
 
-def user_frame() -> FrameType:
-    """The innermost frame outside the engine."""
-    frame = sys._getframe(1)
+def user_frame(start: FrameType | None = None) -> FrameType:
+    """The innermost frame outside the engine, from `start` or else from the caller's."""
+    frame = start or sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("eagerdbg.engine"):
         frame = frame.f_back
     return frame

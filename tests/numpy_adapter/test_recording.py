@@ -1,6 +1,10 @@
 """What a NumPy trace holds, and which programs get one."""
 
 import json
+import os
+import pty
+import subprocess
+from pathlib import Path
 
 import pytest
 from support import cli, cli_json, line_marked, write_script
@@ -86,11 +90,39 @@ def test_a_window_of_steps_and_the_watch(tmp_path):
 
 
 def test_a_run_stops_at_its_fault(tmp_path):
-    done = cli(
-        "run", "-o", tmp_path / "trace", "--stop-on-fault", write_script(tmp_path, TRAINING + "    print('end')")
-    )
-    assert "end" not in done.stdout
-    assert f"train.py:{line_marked(tmp_path / 'train.py')}" in done.stderr
+    script = write_script(tmp_path, TRAINING + "    print('end')")
+    done = cli("run", "-o", tmp_path / "trace", "--stop-on-fault", script)
+    assert (done.returncode, len(done.stdout.splitlines())) == (1, 5)  # The losses of the good steps.
+    assert f"train.py:{line_marked(script)}" in done.stderr
+
+
+@pytest.mark.parametrize("option", ["--stop-on-fault", "--break-on=fault"])
+def test_a_program_that_stops_itself_at_a_bad_loss_ends_as_usual(option, tmp_path):
+    script = Path(__file__).parent / "faults" / "stops_when_diverged.py"
+    done = cli("run", "-o", tmp_path / "trace", option, script, stdin=subprocess.DEVNULL)
+    assert (done.returncode, done.stdout) == (0, "stopped at 3\n")
+    assert "Traceback" not in done.stderr and "debugger" not in done.stderr
+    run = eagerdbg.open(tmp_path / "trace")
+    assert run.info().complete
+    assert run.explain().cause.line == line_marked(script)
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [("op=log,step=1", "(1, 'numpy.log', 0, 8)"), ("fault", "(5, 'numpy.divide', 1, 16)")],
+)
+def test_pdb_opens_in_the_programs_frame(condition, expected, tmp_path):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"p hit.step, hit.op_type, epoch, start\ncontinue\n")
+    script = write_script(tmp_path, TRAINING)
+    done = cli("run", "-o", tmp_path / "trace", "--break-on", condition, script, stdin=terminal, timeout=120)
+    assert expected in done.stdout
+    assert (done.returncode, eagerdbg.open(tmp_path / "trace").info().steps) == (0, 6)
+
+
+def test_a_module_breakpoint_is_said_to_be_of_no_use(tmp_path):
+    done = cli("run", "-o", tmp_path / "trace", "--break-on", "module=head", write_script(tmp_path, TRAINING))
+    assert done.stderr.count("--break-on finds no module in NumPy code") == 1
 
 
 def test_the_other_analyses_read_it(tmp_path):

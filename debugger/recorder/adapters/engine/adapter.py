@@ -6,13 +6,12 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eagerdbg.engine import observe
-from eagerdbg.engine.errors import EngineError
+from eagerdbg.engine.errors import EngineError, user_frame
 from eagerdbg.engine.graph import NO_ATTRS
 from eagerdbg.engine.observe import Cell, Origin, Parameter, Run
 from eagerdbg.engine.ops import OPS
@@ -21,6 +20,7 @@ from eagerdbg.engine.shapes import Attrs
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import VIEW, Role
 from eagerdbg.modes import Mode
+from eagerdbg.recorder.adapters.calls import results_of, site_of
 from eagerdbg.recorder.adapters.engine.backend import CPU, EngineBackend, follow_copy, tag_owner, tag_view
 from eagerdbg.recorder.adapters.engine.calls import Calls
 from eagerdbg.recorder.adapters.engine.training import Training
@@ -52,10 +52,7 @@ def _with_stack(method: Callable[..., Any]) -> Any:
         if not recorder.active:
             return None
         try:
-            frame: FrameType | None = sys._getframe(1)
-            while frame is not None and frame.f_globals.get("__name__", "").startswith("eagerdbg.engine"):
-                frame = frame.f_back
-            return method(self, recorder.stacks.capture(frame), *arguments)
+            return method(self, recorder.stacks.capture(user_frame(sys._getframe(1))), *arguments)
         except Exception as error:
             recorder.fail(error)
             return None
@@ -85,7 +82,7 @@ class RecordingObserver(observe.Observer):
         if not self._begin(caller, origin):
             return None
         effect = Effect.COMPUTES
-        if op == "constant" and results[0].array.ndim:
+        if op == "constant" and results[0].array.ndim:  # An array is data, and a number is written on purpose.
             op, effect = "enter", Effect.ENTERS
         elif op == "constant":
             attrs = {"value": results[0].array.item()}
@@ -101,7 +98,7 @@ class RecordingObserver(observe.Observer):
             tag_owner(results[0], CPU if origin.sharding is None else str(origin.sharding))
         execution = self._tensors.record(call, effect, cells, values, results, (), forward)
         if self._training.by_hand:
-            self._training.follow_gradients(call.site.phase, values, execution[6])
+            self._training.follow_gradients(call.site.phase, values, results_of(execution))
         return Token(self.recorder, execution)
 
     @_with_stack
@@ -120,14 +117,13 @@ class RecordingObserver(observe.Observer):
             phase = "data" if origin.phase == "forward" and not origin.module else origin.phase
             stack = self._calls.stack(caller, origin)
             call = self._calls.call("enter", (), NO_ATTRS, phase, stack)
-            value = self._tensors.record(call, Effect.ENTERS, (), [], (cell,))[6][0]
+            (value,) = results_of(self._tensors.record(call, Effect.ENTERS, (), [], (cell,)))
             self._training.entered = (value, stack) if phase == "data" else None
 
     @_with_stack
     def on_read(self, stack: Stack, cell: Cell) -> None:
         self.recorder.steps.before_op(stack)
-        if self.recorder.recording:
-            self.recorder.mark(self._tensors.operand(cell, stack), Role.READ, stack)
+        self._training.mark(cell, Role.READ, stack)
 
     @_with_stack
     def on_loss(self, stack: Stack, loss: Cell) -> None:
@@ -146,7 +142,7 @@ class RecordingObserver(observe.Observer):
 
     @_with_stack
     def on_update_end(self, stack: Stack, optimizer: object, parameters: Sequence[Parameter]) -> None:
-        self.recorder.steps.after_update(stack, id(optimizer))
+        self._training.end_update(optimizer, stack)
 
     @_with_stack
     def on_run(self, caller: Stack, run: Run) -> None:
@@ -190,7 +186,7 @@ class RecordingObserver(observe.Observer):
             phase = "optimizer"
         is_linked = phase == "backward" and token is not None and token.recorder is self.recorder
         forward = token.execution if is_linked else None
-        return self._calls.call(op, operands, attrs, phase, stack, forward and forward[3].site), forward, cells, values
+        return self._calls.call(op, operands, attrs, phase, stack, site_of(forward)), forward, cells, values
 
     def _pass_on(self, call: Call, operands: list[Value], results: Sequence[Cell]) -> None:
         """Its results are views, and later ops go on reading the originals, so that a NaN leads to the op inside."""

@@ -5,7 +5,6 @@ with a stand-in for its buffer, which its views share and which dies with the la
 """
 
 import itertools
-import math
 import weakref
 from collections.abc import Hashable
 
@@ -13,12 +12,15 @@ import numpy as np
 
 from eagerdbg.engine.observe import Cell
 from eagerdbg.engine.shapes import Array
+from eagerdbg.recorder.adapters.arrays import Layout, layout_of, quick_norm
 from eagerdbg.recorder.backend import Measure
 from eagerdbg.recorder.events import Window
 
 CPU = "cpu"
 _MAX_CELLS = 64  # Remembered for one buffer, for capsules.
-_view_numbers = itertools.count(1)  # They stand in for offsets: a cell's elements never change, so none need compare.
+# Numbers stand in for the offsets of a buffer's cells. Their elements never change, so no two need be compared.
+_OWNER = 0
+_view_numbers = itertools.count(_OWNER + 1)
 
 
 class Buffer:
@@ -28,24 +30,27 @@ class Buffer:
         self.place = nbytes, device
         self.cells: dict[int, weakref.ref[Cell]] = {}
 
+    def living_cell(self, number: int) -> Cell | None:
+        known = self.cells.get(number)
+        return None if known is None else known()
+
 
 def tag_owner(cell: Cell, device: str = CPU) -> tuple[Buffer, Window]:
-    return _tag(cell, Buffer(cell.array.nbytes, device), 0)
+    return _tag(cell, Buffer(cell.array.nbytes, device), _OWNER)
 
 
 def tag_view(cell: Cell, base: Cell) -> None:
-    buffer = (base.tag or tag_owner(base))[0]
+    buffer, _ = base.tag or tag_owner(base)
     if len(buffer.cells) >= _MAX_CELLS:
-        buffer.cells = dict([next(iter(buffer.cells.items()))])
+        buffer.cells = {_OWNER: buffer.cells[_OWNER]}
     _tag(cell, buffer, next(_view_numbers))
 
 
 def follow_copy(cell: Cell) -> None:
     """A result that was copied out of an arena has inherited its tag."""
-    buffer, window = cell.tag
-    known = buffer.cells.get(window[0])
-    if known is None or known() is None:
-        buffer.cells[window[0]] = weakref.ref(cell)
+    buffer, (number, _) = cell.tag
+    if buffer.living_cell(number) is None:
+        buffer.cells[number] = weakref.ref(cell)
 
 
 def _tag(cell: Cell, buffer: Buffer, number: int) -> tuple[Buffer, Window]:
@@ -62,9 +67,8 @@ class EngineBackend:
     def place(self, buffer: Buffer) -> tuple[int, Hashable]:
         return buffer.place
 
-    def describe(self, cell: Cell) -> tuple[str, tuple[int, ...], tuple[int, ...], int]:
-        array = cell.array
-        return array.dtype.name, array.shape, tuple(step // array.itemsize for step in array.strides), array.itemsize
+    def describe(self, cell: Cell) -> Layout:
+        return layout_of(cell.array)
 
     def measure_for(self, cell: Cell) -> Measure | None:
         if cell.array.size == 1:
@@ -75,8 +79,8 @@ class EngineBackend:
         return cell.array
 
     def rebuild(self, buffer: Buffer, window: Window) -> Cell | None:
-        known = buffer.cells.get(window[0])
-        return None if known is None else known()
+        number, _ = window
+        return buffer.living_cell(number)
 
     def fingerprint(self, buffer: Buffer) -> int:
         return 0  # No op leaves memory unwritten.
@@ -87,4 +91,4 @@ def _lone_element(cell: Cell) -> float:
 
 
 def _norm(cell: Cell) -> float:
-    return math.sqrt(np.vdot(cell.array, cell.array))
+    return quick_norm(cell.array)

@@ -1,9 +1,8 @@
 """Describes an engine op as the recorder wants it: its stack, its site and its arguments by name."""
 
 import inspect
-import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,8 +12,11 @@ from eagerdbg.engine.ops import OPS
 from eagerdbg.engine.shapes import Attrs
 from eagerdbg.log.entries import Site, Stack
 from eagerdbg.log.layout import Owner
+from eagerdbg.recorder.adapters.calls import new_call
 from eagerdbg.recorder.events import Call
+from eagerdbg.recorder.imports import is_installed
 from eagerdbg.recorder.recorder import Recorder
+from eagerdbg.recorder.signatures import OPERAND, by_name
 
 _REMEMBERED = 1 << 15  # An argument such as Adam's bias correction is new at every step.
 
@@ -52,7 +54,7 @@ class Calls:
         file = metadata.source_file
         owner = next((frame.owner for frame in caller.outwards() if frame.file == file), None)
         if owner is None:
-            owner = Owner.LIBRARY if "-packages" in file else Owner.USER
+            owner = Owner.LIBRARY if is_installed(file) else Owner.USER
         return stacks.make([stacks.frame(file, metadata.source_line, function, owner)], caller, module)
 
     def _new_call(
@@ -64,17 +66,20 @@ class Calls:
         stack: Stack,
         forward: Site | None,
         graph_id: str,
-        thread: str,
+        thread: str,  # Only to keep the threads' calls apart in the cache.
     ) -> Call:
-        forward_stack, derivative = None, ""
-        if forward is not None:  # A second derivative belongs to the same line as the first.
-            forward_stack, derivative = forward.forward_stack or forward.stack, _derivative(forward)
-        op_type = op if graph_id else f"engine.{op}"
-        site = self._recorder.site(op_type, phase, stack, forward_stack, derivative, graph_id, thread)
-        positions = itertools.count()
-        operands = [{"operand": next(positions)} if number is None else number for number in numbers]
-        named = _by_name("" if graph_id else op, operands)
-        return self._recorder.call(site, {**named, **{name: _as_json(value) for name, value in attrs}})
+        operands = [OPERAND if number is None else number for number in numbers]
+        named = _named_operands("" if graph_id else op, operands) | {name: _plain(value) for name, value in attrs}
+        return new_call(
+            self._recorder,
+            op if graph_id else f"engine.{op}",
+            phase,
+            stack,
+            by_name(named, named.values()),
+            forward=forward,
+            derivative=_derivative(forward) if forward else "",
+            graph_id=graph_id,
+        )
 
 
 def _derivative(forward: Site) -> str:
@@ -82,17 +87,15 @@ def _derivative(forward: Site) -> str:
     return "".join(word.capitalize() for word in forward.op_type.removeprefix("engine.").split("_")) + "Backward"
 
 
-def _by_name(op: str, operands: list[Any]) -> dict[str, Any]:
+def _named_operands(op: str, operands: list[Hashable]) -> dict[str, Hashable]:
     """By the parameters of the op's shape rule. Any that are left over are `operands`."""
-    parameters = OPS[op].signature.parameters.values() if op in OPS else ()
+    parameters = OPS[op].signature.parameters.values() if op in OPS and op != "concat" else ()
     names = [each.name for each in parameters if each.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
-    if op == "concat":
-        names = []
-    rest = operands[len(names) :]
+    rest = tuple(operands[len(names) :])
     return dict(zip(names, operands, strict=False)) | ({"operands": rest} if rest else {})
 
 
-def _as_json(attribute: Any) -> Any:
+def _plain(attribute: Any) -> Hashable:
     if isinstance(attribute, tuple):
-        return list(map(_as_json, attribute))
+        return tuple(map(_plain, attribute))
     return attribute if attribute is None or isinstance(attribute, int | float | str) else str(attribute)

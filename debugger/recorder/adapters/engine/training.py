@@ -1,6 +1,5 @@
 """Follows an engine program's training loop: its inputs, losses, parameters, updates and steps."""
 
-import sys
 from collections.abc import Sequence
 
 from eagerdbg.engine.context import context
@@ -8,17 +7,14 @@ from eagerdbg.engine.eager import Tensor
 from eagerdbg.engine.observe import Cell, Parameter
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import MASK, Role
+from eagerdbg.recorder.adapters.training import TrainingLoop, name_in_script
 from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.tensors import Tensors
-from eagerdbg.recorder.watch import Watcher
 
 
-class Training:
+class Training(TrainingLoop):
     def __init__(self, tensors: Tensors) -> None:
-        self._tensors = tensors
-        self._recorder = tensors.recorder
-        self._steps = tensors.recorder.steps
-        self._watcher = Watcher(self._recorder) if self._recorder.options.watch else None
+        super().__init__(tensors)
         self.by_hand = False  # The program takes gradients and has no optimizer object.
         self._has_optimizer = False
         self._backward: Stack | None = None  # Where the latest backward pass started, in such a program.
@@ -33,19 +29,17 @@ class Training:
                 self._steps.after_update(stack)  # The update begins here, and the backward pass's line is above it.
 
     def mark_input(self) -> None:
-        entered, self.entered = self.entered, None
-        if entered is not None and entered[0].spec.shape and not entered[0].flags & MASK:
-            self._recorder.mark(entered[0], Role.INPUT, entered[1])
+        if self.entered is not None:
+            (value, stack), self.entered = self.entered, None
+            if value.spec.shape and not value.flags & MASK:
+                self._recorder.mark(value, Role.INPUT, stack)
 
     def loss(self, loss: Cell, stack: Stack) -> None:
         self.by_hand = not self._has_optimizer
         if self.by_hand:
             self._backward = stack
             self._steps.after_update(stack, stack)
-        if self._watcher:
-            self._watcher.loss(loss.array)
-        if self._recorder.recording:
-            self._recorder.mark(self._tensors.operand(loss, stack), Role.LOSS, stack)
+        self.mark(loss, Role.LOSS, stack)
 
     def found_optimizer(self) -> None:
         """Its updates count the steps, so the backward pass that has just run does not end one."""
@@ -76,17 +70,13 @@ class Training:
 
     def before_update(self, optimizer: object, parameters: Sequence[Parameter], stack: Stack) -> None:
         self.found_optimizer()
-        self._steps.before_op(stack)
-        self._steps.before_update(id(optimizer))
-        if self._watcher:
-            self._watcher.gradients(each.gradient.array for each in parameters if each.gradient is not None)
+        trained = [each for each in parameters if each.gradient is not None]
+        self.begin_update(optimizer, (each.gradient for each in trained), stack)
         if self._recorder.recording:
-            trained = [each for each in parameters if each.gradient is not None]
             values = [self.parameter(each, stack) for each in trained]
             self._recorder.update(stack, values, [self._tensors.operand(each.gradient, stack) for each in trained])
 
 
 def _variable_name(cell: Cell) -> str:
-    variables = list(vars(sys.modules["__main__"]).items())
-    names = (name for name, each in variables if type(each) is Tensor and each.cell is cell)
-    return next(names, f"parameter{list(cell.array.shape)}")
+    name = name_in_script(lambda each: type(each) is Tensor and each.cell is cell)
+    return name or f"parameter{list(cell.array.shape)}"

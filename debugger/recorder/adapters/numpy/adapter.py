@@ -2,13 +2,12 @@
 
 import sys
 from contextlib import ExitStack
-from functools import partial
 
 from eagerdbg.recorder.adapters.numpy.backend import NumpyBackend
 from eagerdbg.recorder.adapters.numpy.gates import Switchboard
+from eagerdbg.recorder.adapters.numpy.knowledge import Knowledge
 from eagerdbg.recorder.adapters.numpy.observer import Observer
 from eagerdbg.recorder.adapters.numpy.ops import Ops
-from eagerdbg.recorder.adapters.numpy.origins import find_origins
 from eagerdbg.recorder.adapters.numpy.training import Training
 from eagerdbg.recorder.imports import when_imported
 from eagerdbg.recorder.recorder import Recorder
@@ -23,11 +22,13 @@ def attach(recorder: Recorder, undo: ExitStack) -> None:
     backend = NumpyBackend()
     tensors = Tensors(recorder, backend)
     training = Training(tensors, board.outlines)
-    ops = Ops(tensors, backend, training)
-    recorder.find_origins = partial(find_origins, tensors, backend)
+    ops = Ops(tensors, Knowledge(tensors, backend), training)
+    recorder.find_origins = ops.known.find_origins
     recorder.on_discontinuity.append(board.wake)  # Gates fall asleep while the recorder is paused.
     for framework in ("torch", "tensorflow"):
         when_imported(framework, lambda _: setattr(training, "counts_steps", False), undo)
+    if training.counts_steps and any(condition.module for condition in recorder.options.break_on):
+        print("eagerdbg: --break-on finds no module in NumPy code: use op=, step= or magnitude=", file=sys.stderr)
 
     def close() -> None:
         ops.report_failures(getattr(sys, "last_value", None))

@@ -17,6 +17,7 @@ _LISTED = 16  # Items of a list that are described one by one.
 _MAX_OPERANDS = 256  # From one long list. Past that, only those that are not finite.
 _MAX_DEPTH = 4
 _MAX_TEXT = 80
+_MAX_BITS = 64  # Of an integer that is written out.
 _AS_THEY_ARE = (float, bool, type(None), Labelled)
 _ATOMS = {int, float, bool, str, type(None)}
 _ndarray = np.ndarray
@@ -52,8 +53,9 @@ def tensors_shown(value: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
         yield value
     elif depth and issubclass(type(value), _CONTAINERS):
         items = items_of(value)
-        for item in items if not _ATOMS.issuperset(map(type, items)) else ():
-            yield from tensors_shown(item, depth - 1)
+        if not _ATOMS.issuperset(map(type, items)):
+            for item in items:
+                yield from tensors_shown(item, depth - 1)
 
 
 def _may_hold_tensors(items: Sequence[Any]) -> bool:
@@ -78,7 +80,7 @@ class Arguments:
             if kind is _ndarray and argument.dtype.kind in "fbi":
                 operands.append(argument)
                 signature.append(OPERAND)
-            elif kind in _AS_THEY_ARE or (kind is int and argument.bit_length() <= 64):
+            elif kind in _AS_THEY_ARE or (kind is int and argument.bit_length() <= _MAX_BITS):
                 signature.append(argument)
             else:
                 signature.append(self._describe(argument, operands, depth))
@@ -113,21 +115,19 @@ class Arguments:
 
 
 def _nonfinite_numbers(items: Sequence[Any], depth: int) -> set[str]:
+    """As text, since no NaN equals another."""
     kinds = set(map(type, items))
-    found = (
-        {str(each) for each in items if type(each) is float and not cmath.isfinite(each)} if float in kinds else set()
-    )
+    found = set()
+    if float in kinds:
+        found = {str(each) for each in items if type(each) is float and not cmath.isfinite(each)}
     if depth and not kinds.isdisjoint((list, tuple)):
         found.update(*(_nonfinite_numbers(each, depth - 1) for each in items if type(each) in (list, tuple)))
     return found
 
 
 def _bound(index: Any) -> Any:
-    return (
-        int(index)
-        if issubclass(type(index), np.integer) or (type(index) is int and index.bit_length() <= 64)
-        else _plain(index)
-    )
+    is_integer = issubclass(type(index), np.integer) or (type(index) is int and index.bit_length() <= _MAX_BITS)
+    return int(index) if is_integer else _plain(index)
 
 
 def _plain(argument: Any) -> Any:

@@ -1,7 +1,6 @@
 """Reads NumPy arrays and scalars."""
 
 import ctypes
-import math
 import sys
 import weakref
 from collections.abc import Hashable, Iterator
@@ -11,13 +10,13 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from eagerdbg.recorder.adapters.arrays import Layout, layout_of, quick_norm
 from eagerdbg.recorder.backend import Measure
 from eagerdbg.recorder.events import Window
 
 SCALARS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 
 _ndarray = np.ndarray
-_vdot = getattr(np.vdot, "__wrapped__", np.vdot)  # Unlike `dot`, it does not warn of overflow.
 _pointer_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__  # An array's address follows its object header. `.ctypes.data` is ten times slower.
 _FIRST_SWEEP = 256
@@ -61,7 +60,7 @@ class NumpyBackend:
         self._memories: dict[int, _Memory] = {}
         self._scalars: dict[int, _Scalar] = {}
         self._sweep_at = _FIRST_SWEEP
-        self._on_death = self._forget
+        self._on_death = self._forget  # Bound once, and not for each array.
 
     def locate(self, tensor: Any) -> tuple[Any, Window]:
         kind: Any = type(tensor)
@@ -103,33 +102,33 @@ class NumpyBackend:
     def place(self, buffer: Any) -> tuple[int, Hashable]:
         return buffer.nbytes, "cpu"
 
-    def describe(self, tensor: Any) -> tuple[str, tuple[int, ...], tuple[int, ...], int]:
-        size = tensor.itemsize
-        return tensor.dtype.name, tensor.shape, tuple(stride // size for stride in tensor.strides), size
+    def describe(self, tensor: Any) -> Layout:
+        return layout_of(tensor)
 
     def measure_for(self, tensor: Any) -> Measure | None:
         if type(tensor) in SCALARS:
             return None if tensor.dtype.kind == "c" else float
         if type(tensor) is not _ndarray or tensor.dtype.char not in "fd" or _is_virtual(tensor):
             return None
-        return _ndarray.item if tensor.size == 1 else _norm
+        return _ndarray.item if tensor.size == 1 else quick_norm
 
     def to_numpy(self, tensor: Any) -> NDArray[Any] | None:
-        if tensor is None or type(tensor) in SCALARS:
-            return None if tensor is None else np.asarray(tensor)
-        if _is_virtual(tensor):
+        if type(tensor) in SCALARS:
+            return np.asarray(tensor)
+        if tensor is None or _is_virtual(tensor):  # None stands for an operand that was not kept.
             return None
         array: NDArray[Any] = tensor if type(tensor) is _ndarray else _ndarray.view(tensor, _ndarray)
         mask = vars(tensor).get("_mask") if hasattr(type(tensor), "filled") else None
         return array if mask is None else np.where(mask, array.dtype.type(0), array)  # What is masked does not count.
 
     def rebuild(self, buffer: Any, window: Window) -> Any:
-        owner, form = buffer(), window[1]
-        if owner is None or not isinstance(form, tuple):
+        owner, (offset, form) = buffer(), window
+        if owner is None or not isinstance(form, tuple):  # A scalar is its own buffer.
             return owner
-        if form[3] is not _ndarray or type(owner) is not _ndarray or not owner.flags.forc:
+        shape, strides, dtype, kind = form
+        if kind is not _ndarray or type(owner) is not _ndarray or not owner.flags.forc:
             return None
-        return _ndarray(form[0], form[2], owner.ravel("K"), window[0], form[1])
+        return _ndarray(shape, dtype, owner.ravel("K"), offset, strides)
 
     def fingerprint(self, buffer: Any) -> int:
         owner = buffer()
@@ -137,11 +136,6 @@ class NumpyBackend:
             return 0
         data = owner.ravel("K").view(np.uint8)
         return xxhash.xxh3_64_intdigest(data[:_FINGERPRINT_BYTES].tobytes() + data[-_FINGERPRINT_BYTES:].tobytes())
-
-
-def _norm(array: Any) -> float:
-    flat = array.ravel("K")
-    return math.sqrt(_vdot(flat, flat))
 
 
 def _owner(array: Any) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from eagerdbg.recorder.adapters.calls import KnownCalls
 from eagerdbg.recorder.adapters.numpy.survey import is_users_file
-from eagerdbg.recorder.events import Call
 from eagerdbg.vocabulary import PYTHON_LIBRARIES
 
 _ALLOCATORS = {"empty", "empty_like", "ndarray"}
@@ -36,12 +36,12 @@ class Callee:
     name: str = ""
     parameters: tuple[str, ...] = ()  # With a method's receiver first.
     writes_first: bool = False
-    calls: dict[Any, Call] = field(default_factory=dict)
+    calls: KnownCalls = field(default_factory=KnownCalls)
     is_operator: bool = False  # Of arithmetic.
     short_name: str = field(init=False)
     allocates: bool = field(init=False)
     reads: bool = field(init=False)  # False if it may look only at the shapes of its operands.
-    is_simple: bool = field(init=False)
+    is_simple: bool = field(init=False)  # NumPy itself computes its results.
 
     def __post_init__(self) -> None:
         self.short_name = self.name.rpartition(".")[2]
@@ -120,12 +120,12 @@ class Callees:
         elif kind.__name__ == "fortran":  # What f2py makes, such as SciPy's BLAS.
             key = "fortran", function.__name__.rpartition(" ")[2]
         elif (home := _module_of(kind)).startswith(_NAMED_CALLABLES) and kind is not np.vectorize:
-            module = home if home.startswith("numba") else getattr(function, "__module__", None)
-            name = getattr(function, "__qualname__", None) or getattr(function, "__name__", kind.__name__)
-            key = module or ("scipy" if kind is np.ufunc and name not in vars(np) else home), name
+            key = _name_instance(function, home)
         else:
             key, receiver = (kind.__module__, kind.__qualname__), function
-        callee = self._known.get(key) or self._known.setdefault(key, _describe(str(key[0]), key[1], function, receiver))
+        if (callee := self._known.get(key)) is None:
+            module, name = key
+            callee = self._known[key] = _describe(str(module), name, function, receiver)
         return callee, receiver
 
 
@@ -133,6 +133,14 @@ def _module_of(kind: type) -> str:
     """In some releases of Cython, a function's type holds a descriptor under this name."""
     module: object = kind.__module__
     return module if isinstance(module, str) else "_cython"
+
+
+def _name_instance(function: Any, home: str) -> tuple[Any, str]:
+    """For a ufunc, say, whose type is defined in the module `home`."""
+    kind = type(function)
+    module = home if home.startswith("numba") else getattr(function, "__module__", None)
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", kind.__name__)
+    return module or ("scipy" if kind is np.ufunc and name not in vars(np) else home), name
 
 
 def _name_builtin(function: Any) -> tuple[tuple[Any, str], Any]:
@@ -150,11 +158,8 @@ def _name_builtin(function: Any) -> tuple[tuple[Any, str], Any]:
 def _describe(module: str, name: str, function: Any, receiver: Any) -> Callee:
     package, short = module.partition(".")[0], name.rpartition(".")[2]
     file = getattr(sys.modules.get(module), "__file__", None)
-    if (
-        package in _OWN_ADAPTERS
-        or package in ("__main__", "None")
-        or (str(file).endswith(".py") and is_users_file(file))
-    ):
+    is_programs = package in ("__main__", "None") or (str(file).endswith(".py") and is_users_file(file))
+    if is_programs or package in _OWN_ADAPTERS:
         return PLAIN
     if package in sys.stdlib_module_names:
         return _describe_standard(package, name)
@@ -181,10 +186,8 @@ def _describe_standard(package: str, name: str) -> Callee:
 
 def _parameters(function: Any, receiver: Any) -> tuple[str, ...]:
     if type(function) is np.ufunc:
-        return (
-            *(["x"] if function.nin == 1 else [f"x{i + 1}" for i in range(function.nin)]),
-            *["out"][: function.nout == 1],
-        )
+        inputs = ("x",) if function.nin == 1 else tuple(f"x{i + 1}" for i in range(function.nin))
+        return (*inputs, "out") if function.nout == 1 else inputs
     bound = type(function) in (BuiltinFunctionType, MethodWrapperType) or function is receiver
     names = ["self"] if bound and receiver is not None else []
     try:

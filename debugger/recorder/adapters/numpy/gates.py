@@ -39,7 +39,8 @@ class Unrecorded:
         pass
 
 
-UNRECORDED = Unrecorded()  # The observer's answer for arrays that take part in no op; None means no arrays.
+UNRECORDED = Unrecorded()  # The observer's answer for arrays that take part in no op.
+_NO_ARRAYS = Unrecorded()  # What the code gets when the observer answers None.
 
 
 class _Operands(threading.local):
@@ -122,7 +123,7 @@ class Gate:
 
     def target(self, container: Any) -> Any:
         """For an item that is one of several targets: the container, or a stand-in that reports the store."""
-        return container if self._tell("notice", container) is _NOTHING else Target(self, container)
+        return container if self._tell("notice", container) is _NO_ARRAYS else Target(self, container)
 
     def note(self, event: str, value: Any = None) -> Any:
         self._tell(event, value)
@@ -152,10 +153,7 @@ class Gate:
         if self.patience < 0 and self.awake:
             self.awake = False
             board.sleepers.append(self)
-        return _NOTHING if op is None else op
-
-
-_NOTHING = Unrecorded()
+        return _NO_ARRAYS if op is None else op
 
 
 class Augmentation:
@@ -172,8 +170,9 @@ class Augmentation:
 
     def combine(self, name: str, parameter: str | None, change: Any) -> "Augmentation":
         old, self.old = self.old, None
-        if parameter and (type(self.place[0]), type(self.place[-1])) in ((dict, str), (list, int)):
-            parameter = f"{parameter.rpartition('[')[0]}[{self.place[1]!r}]"
+        container, key = self.place[0], self.place[-1]
+        if parameter and (type(container), type(key)) in ((dict, str), (list, int)):
+            parameter = f"{parameter.rpartition('[')[0]}[{key!r}]"  # `layers[name]` becomes `layers['w']`.
         self.op = self.gate.update(name, parameter, old, change) if parameter else self.gate.operate(name, old, change)
         return self
 

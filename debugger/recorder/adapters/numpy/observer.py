@@ -27,7 +27,7 @@ class Observer:
 
     def __init__(self, ops: Ops) -> None:
         self._ops = ops
-        self._tensors = ops.tensors
+        self._known = ops.known
         self._recorder = ops.recorder
         self._training = ops.training
         self._operators = operators()
@@ -82,7 +82,7 @@ class Observer:
     def _index(self, gate: Gate, array: Any, key: Any) -> Any:
         if not is_basic_index(key):
             return self._ops.begin(gate, self._operators["gather"], (array, key))
-        if self._goes_by_pieces(array) and not self._ops.is_current(array):
+        if self._goes_by_pieces(array) and not self._known.is_current(array):
             array, key = window_at(array, key), ...  # The pieces that were stored in it will explain this one.
         return self._ops.begin(gate, self._operators["getitem"], (array, key))
 
@@ -94,14 +94,14 @@ class Observer:
         setitem = self._operators["setitem"]
         if is_basic_index(key) and self._goes_by_pieces(array) and (piece := window_at(array, key)) is not None:
             return self._ops.begin(gate, setitem, (DESTINATION, key, value), written=[piece])
-        if self._ops.is_blank(array):
+        if self._known.is_blank(array):
             op = self._ops.begin(gate, setitem, (DESTINATION, key, value))
             op.scatters_into = array, key
             return op
         return self._ops.begin(gate, setitem, (array, key, value))
 
     def _goes_by_pieces(self, array: Any) -> bool:
-        return type(array) is _ndarray and (array.size > _WHOLE_ELEMENTS or self._ops.is_blank(array))
+        return type(array) is _ndarray and (array.size > _WHOLE_ELEMENTS or self._known.is_blank(array))
 
     def notice(self, gate: Gate, *values: Any) -> Any:
         """Arrays are being handed on, perhaps to code whose gates are asleep."""
@@ -121,7 +121,7 @@ class Observer:
         found = list(tensors_shown(value)) if self._recorder.recording else ()
         if found:
             stack = self._ops.here()
-            for tensor in filter(self._ops.is_worth_a_look, found):
+            for tensor in filter(self._known.is_worth_a_look, found):
                 if (seen := self._ops.operand(tensor, stack)).flags & NONFINITE:
                     self._recorder.mark(seen, Role.READ, stack)
         return self.notice(gate, *found)
@@ -129,7 +129,8 @@ class Observer:
     def loss(self, gate: Gate, value: Any) -> None:
         if is_tensor(value) and value.size == 1 and value.dtype.kind == "f":
             gate.stay_awake()
-            self._training.watch_loss(value)
+            if self._training.counts_steps:
+                self._training.watch_loss(value)
             if self._recorder.recording:
                 stack = self._ops.here()
                 self._training.saw_loss(self._ops.operand(value, stack), stack)
@@ -144,7 +145,7 @@ class Observer:
     def release(self, gate: Gate, array: Any) -> None:
         gate.stay_awake()
         if is_tensor(array):
-            self._ops.release(array)
+            self._known.release(array)
 
 
 def _spread(forms: tuple[str, ...], parts: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:

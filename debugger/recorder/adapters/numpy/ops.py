@@ -1,6 +1,5 @@
 """Records one op: its operands before it runs, and its results afterwards."""
 
-import cmath
 import sys
 import threading
 import weakref
@@ -14,34 +13,27 @@ import numpy as np
 from eagerdbg.blame import constant_kinds
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import NAN, NONFINITE, Role
+from eagerdbg.recorder.adapters.calls import new_call
 from eagerdbg.recorder.adapters.numpy.arguments import Arguments, has_foreign_data, tensors_in
-from eagerdbg.recorder.adapters.numpy.backend import SCALARS, NumpyBackend, is_tensor
+from eagerdbg.recorder.adapters.numpy.backend import SCALARS, is_tensor
 from eagerdbg.recorder.adapters.numpy.callees import Callee, Kind, operators
 from eagerdbg.recorder.adapters.numpy.gates import Gate
+from eagerdbg.recorder.adapters.numpy.knowledge import Knowledge
 from eagerdbg.recorder.adapters.numpy.pending import Op
 from eagerdbg.recorder.adapters.numpy.training import Training
 from eagerdbg.recorder.events import Call, Value
 from eagerdbg.recorder.signatures import OPERAND, by_name
-from eagerdbg.recorder.summaries import summarise
 from eagerdbg.recorder.tensors import Effect, Tensors
 
-_MAX_CALLS = 1 << 12  # Remembered for one callee. An index or a learning rate may be new every time.
 _MAX_RESULTS = 256
 _REUSED_BYTES = 1 << 18  # From this size on, NumPy computes in a temporary's own memory.
 _LOADERS = {
-    "load",
-    "loadtxt",
-    "genfromtxt",
-    "fromfile",
-    "frombuffer",
-    "fromiter",
-    "fromstring",
-    "from_dlpack",
-    "memmap",
-}
+    "load", "loadtxt", "genfromtxt", "fromfile", "frombuffer", "fromiter", "fromstring", "from_dlpack", "memmap",
+}  # fmt: skip
 _CONSTRUCTORS = {"array", "asarray", "asanyarray", "ascontiguousarray"}
 _DECIDERS = {"argmax", "argmin"}  # A NaN wins them, and so becomes an answer that looks valid.
-_MAX_PIECES = 64
+_MAX_UNPACKED = 8  # Non-finite arrays that are remembered to have been iterated over.
+_PROGRAM_FRAME = 4  # Counted from a method here, past the observer and two frames of the gate.
 _ndarray, _getframe = np.ndarray, sys._getframe
 
 
@@ -51,24 +43,24 @@ class _ThisThread(threading.local):
 
 
 class Ops:
-    def __init__(self, tensors: Tensors, backend: NumpyBackend, training: Training) -> None:
+    def __init__(self, tensors: Tensors, known: Knowledge, training: Training) -> None:
         self.tensors = tensors
+        self.known = known
         self.recorder = tensors.recorder
         self.training = training
         self.failed: list[tuple[Call, list[Value]]] = []  # Until we learn what they raised.
-        self._unpacked: deque[Value] = deque(maxlen=8)
-        self._backend = backend
+        self._unpacked: deque[Value] = deque(maxlen=_MAX_UNPACKED)
         self._thread = _ThisThread()
-        self._arguments = Arguments(self.is_worth_a_look)
+        self._arguments = Arguments(known.is_worth_a_look)
         self._iter = operators()["iter"]
-        self._latest_nonfinite: tuple[int, Value] | None = None
+        self._latest_nonfinite: tuple[int, Value] | None = None  # With the number of executions before it.
 
     def fail(self, error: Exception) -> None:
         if not isinstance(error, RecursionError):  # The program is at its limit, and is about to find that out itself.
             self.recorder.fail(error)
 
     def here(self) -> Stack:
-        return self.recorder.stacks.capture(sys._getframe(4))  # Past the observer and the gate.
+        return self.recorder.stacks.capture(_getframe(_PROGRAM_FRAME))
 
     def begin(
         self,
@@ -83,7 +75,7 @@ class Ops:
         op.ops = op.after = op.scatters_into = op.copies = None
         if self.failed:
             self.report_failures(None)
-        stack = recorder.stacks.capture(_getframe(4))  # Past the observer and the gate.
+        stack = recorder.stacks.capture(_getframe(_PROGRAM_FRAME))
         if recorder.steps.updated_at is not None:  # Another adapter counts the steps.
             recorder.steps.before_op(stack)
         operands: list[Any] = []
@@ -99,8 +91,7 @@ class Ops:
             else:
                 values.append(self.operand(tensor, stack, reads))
         if callee.writes_first and not written and operands:
-            target = given[callee.parameters[:1] == ("self",) and not is_tensor(given[0])]
-            written = [target] if issubclass(type(target), _ndarray) and is_tensor(target) else ()
+            written = _first_array(callee, given)
         if written:
             op.copies = self.tensors.copy_ahead(call, operands, values)
         elif callee.is_operator and not op.is_simple:
@@ -112,7 +103,7 @@ class Ops:
         return op
 
     def _new_call(self, callee: Callee, key: tuple[Any, ...], given: Sequence[Any], operands: list[Any]) -> Call:
-        stack, signature, keywords, thread = key
+        stack, signature, keywords, _ = key
         positions = range(len(signature) - len(keywords))
         names = [callee.parameters[at] if at < len(callee.parameters) else str(at) for at in positions]
         described = by_name([*names, *keywords], signature)
@@ -120,10 +111,7 @@ class Ops:
             name, phase = f"{callee.name}.enter", "data"
         else:
             name, phase = callee.name, self.training.phase_of(stack)
-        if len(callee.calls) >= _MAX_CALLS:
-            callee.calls.clear()
-        site = self.recorder.site(name, phase, stack, None, "", "", thread)
-        return callee.calls.setdefault(key, self.recorder.call(site, described))
+        return callee.calls.add(key, new_call(self.recorder, name, phase, stack, described))
 
     def finish(self, op: Op, result: Any) -> None:
         if op.is_simple and op.values and op.start == self.recorder.executions:
@@ -139,22 +127,24 @@ class Ops:
         operands = [each() if type(each) is weakref.ref else each for each in op.operands]
         made = [result] if is_tensor(result) else list(tensors_in(result, 2))[:_MAX_RESULTS]
         if op.scatters_into is not None:
-            made = [op.scatters_into[0][op.scatters_into[1]]]
+            array, key = op.scatters_into
+            made = [array[key]]
         elif op.callee.kind is Kind.LIBRARY:
-            written = [each for each, value in zip(operands, values, strict=True) if self._has_changed(each, value)]
+            written = [each for each, old in zip(operands, values, strict=True) if self.known.has_changed(each, old)]
         ran_callbacks = self.recorder.executions > op.start
         fresh = [each for each in made if self._is_new(each, op, operands, written, ran_callbacks)]
         if fresh or written or (values and not made and op.callee.kind is Kind.LIBRARY):
             op.gate.stay_awake()
-            latest = self._latest_nonfinite
-            if latest and latest[0] >= op.start and (ran_callbacks or not values) and self._is_tainted(fresh):
-                # What a callback or an iterator hands to the callee is not among its arguments.
-                operands, values = [*operands, None], [*values, latest[1]]
+            if (ran_callbacks or not values) and (source := self._unlisted_source(op, fresh)):
+                operands, values = [*operands, None], [*values, source]
             self._record(op, self._effect(op, fresh, written), operands, values, fresh, written, result)
 
-    def _is_tainted(self, results: list[Any]) -> bool:
-        arrays = [array for array in map(self._backend.to_numpy, results) if array is not None]
-        return any(summarise(array)[0] & NONFINITE for array in arrays)
+    def _unlisted_source(self, op: Op, results: list[Any]) -> Value | None:
+        """The origin of non-finite results, if a callback or an iterator handed it to the callee as it ran."""
+        if self._latest_nonfinite is None:
+            return None
+        index, value = self._latest_nonfinite
+        return value if index >= op.start and any(map(self.known.nonfinite_kinds, results)) else None
 
     def _record(
         self,
@@ -172,7 +162,8 @@ class Ops:
         if flags & NONFINITE:
             self._latest_nonfinite = index, next(each for each in outputs if each.flags & NONFINITE)
         if op.scatters_into is not None:
-            self._add_piece(op.scatters_into[0], outputs[0])
+            array, _ = op.scatters_into
+            self.known.add_piece(array, outputs[0])
         if op.callee.short_name in _DECIDERS and values and values[0].flags & NAN:
             self.recorder.mark(values[0], Role.READ, call.site.stack)
         if op.after is not None and is_tensor(result):
@@ -189,7 +180,7 @@ class Ops:
         if op.callee.kind is Kind.NUMPY and not ran_callbacks:
             return True
         # A library may hand back an array that it was given earlier, or that a callback has made.
-        return not (self._backend.knows(result) and self.is_current(result)) or type(result) is np.bool_
+        return not (self.known.has_met(result) and self.known.is_current(result)) or type(result) is np.bool_
 
     def _effect(self, op: Op, made: list[Any], written: list[Any]) -> Effect:
         if op.call.operation.name == "enter":
@@ -202,58 +193,24 @@ class Ops:
                 return Effect.VIEWS
         return Effect.COMPUTES
 
-    def _has_changed(self, array: Any, before: Value) -> bool:
-        """A library does not say what it writes, so compare the summaries."""
-        elements = self._backend.to_numpy(array) if type(array) is np.ndarray and array.dtype.kind == "f" else None
-        if elements is None or not self.recorder.mode.checks_health or not self.is_current(array):
-            return False
-        flags, norm, detail = summarise(elements)
-        if (flags | before.flags) & NONFINITE:
-            return (detail and detail.counts) != (before.detail and before.detail.counts)
-        return abs(norm - before.norm) > 1e-6 * abs(norm)
-
-    def _add_piece(self, array: Any, piece: Value) -> None:
-        """The elements written are not a window on the array, and the rest must not be looked at yet."""
-        if (home := self.tensors.storage_of(array)) is not None:
-            home.windows.clear()
-            allocation, *pieces = home.contents
-            tainted = [old for old in pieces if old.flags & NONFINITE]
-            home.contents = [allocation, *tainted[-_MAX_PIECES:], piece]
-            home.blank = home.blank and self._backend.fingerprint(home())
-
     def operand(self, tensor: Any, stack: Stack, reads: bool = True) -> Value:
-        if type(tensor) in SCALARS and self._unpacked and not self._backend.knows(tensor):
+        if type(tensor) in SCALARS and self._unpacked and not self.known.has_met(tensor):
             self._trace_to_unpacked_array(tensor, stack)
         return self.tensors.operand(tensor, stack, reads)
 
     def note_unpacking(self, array: Any, stack: Stack) -> None:
         """Iteration dispatches no op, so remember where the NaNs that are about to turn up come from."""
-        value = self.tensors.operand(array, stack, reads=not self.is_blank(array))
+        value = self.tensors.operand(array, stack, reads=not self.known.is_blank(array))
         if value.flags & NONFINITE:
             self._unpacked.appendleft(value)
             self._latest_nonfinite = self.recorder.executions, value
 
     def _trace_to_unpacked_array(self, scalar: Any, stack: Stack) -> None:
-        kind = summarise(np.asarray(scalar))[0] & NONFINITE
+        kind = self.known.nonfinite_kinds(scalar)
         if (source := next((value for value in list(self._unpacked) if value.flags & kind), None)) is not None:
             key = stack, (OPERAND,), (), self._thread.name
             call = self._iter.calls.get(key) or self._new_call(self._iter, key, (), [source])
             self.tensors.record(call, Effect.COMPUTES, [None], [source], [scalar])
-
-    def is_worth_a_look(self, tensor: Any) -> bool:
-        """A finite scalar that no op made, such as a loop's index, is just a number."""
-        return type(tensor) not in SCALARS or self._backend.knows(tensor) or not cmath.isfinite(tensor)
-
-    def is_current(self, tensor: Any) -> bool:
-        home = self.tensors.storage_of(tensor)
-        return home is not None and self._backend.locate(tensor)[1] in home.windows
-
-    def is_blank(self, array: Any) -> bool:
-        home = self.tensors.storage_of(array)
-        return home is not None and home.blank is not None
-
-    def release(self, array: Any) -> None:
-        self._backend.release(array)
 
     def report_failures(self, error: BaseException | None) -> None:
         while self.failed and self.recorder.recording:
@@ -261,6 +218,13 @@ class Ops:
             with suppress(RecursionError):
                 self.recorder.commit_failure(call, None, values, error or Exception("caught inside a library"))
         self.failed.clear()
+
+
+def _first_array(callee: Callee, given: Sequence[Any]) -> Sequence[Any]:
+    """The first argument, if it is an array. A receiver such as the one of `rng.shuffle(a)` is passed over."""
+    has_other_receiver = callee.parameters[:1] == ("self",) and not is_tensor(given[0])
+    target = given[1] if has_other_receiver else given[0]
+    return [target] if issubclass(type(target), _ndarray) and is_tensor(target) else ()
 
 
 def _is_fresh(result: Any, operands: list[Any]) -> bool:

@@ -81,8 +81,9 @@ class Outline:
 
     def _take_the_last_reporting_loop(self, tree: ast.Module) -> None:
         """With no better clue, the loop that counts is the last of the script's own that prints as it goes."""
-        mains = [each.body for each in tree.body if isinstance(each, ast.If) or getattr(each, "name", "") == "main"]  # type: ignore[attr-defined]
-        loops = [each for block in [tree.body, *mains] for each in block if isinstance(each, AnyLoop)]
+        guarded = [each.body for each in tree.body if isinstance(each, ast.If)]
+        mains = [each.body for each in tree.body if isinstance(each, _Function) and each.name == "main"]
+        loops = [each for block in [tree.body, *guarded, *mains] for each in block if isinstance(each, AnyLoop)]
         reporting = [each for each in loops if "print" in _names(each) and len(each.body) > 1]
         if reporting:
             self.loops[max(reporting, key=lambda each: each.lineno)].counts_rounds = True

@@ -7,11 +7,10 @@ import ast
 import copy
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
+from eagerdbg.recorder.adapters.numpy.gatecode import GateCode, Node
 from eagerdbg.recorder.adapters.numpy.outline import AnyLoop, Loop, Outline
-
-Node = TypeVar("Node", bound=ast.AST)
 
 # By the names of the `operator` module.
 _OPERATORS: dict[type, str] = {
@@ -92,11 +91,7 @@ class Rewriter(ast.NodeTransformer):
         operation = code.call(code.attribute(code.gate("operators"), name), code.pop(), code.pop())
         old: Any = _replaced(target, ctx=ast.Load())
         if isinstance(target, ast.Name):
-            op = (
-                code.ask("update", name, parameter, old, change)
-                if parameter
-                else code.ask("operate", name, old, change)
-            )
+            op = code.operate(name, parameter, old, change)
             return code.either(code.assign(target, code.method(op, "done", operation)), self._plain(node))
         fields = ["value", "slice"] if isinstance(target, ast.Subscript) else ["value"]
         popped = {field: code.at(target).pop() for field in fields}
@@ -114,10 +109,10 @@ class Rewriter(ast.NodeTransformer):
             return _replaced(node, value=code.choose(watched, self._plain(node.value)), slice=self._plain(node.slice))
         return node
 
-    def _code(self, node: ast.AST, loop: Loop | None = None) -> "_Code":
+    def _code(self, node: ast.AST, loop: Loop | None = None) -> GateCode:
         key = f"<gate {self._salt} {len(self.gates)}>"
         self.gates[key] = loop
-        return _Code(key, node)
+        return GateCode(key, node)
 
     def _gated(self, node: ast.expr, event: str | None = None) -> ast.expr:
         """With an `event`, the gate is also shown the expression's value."""
@@ -151,7 +146,7 @@ class Rewriter(ast.NodeTransformer):
 
         return _mapped(node, part)
 
-    def _watched(self, node: Any, code: "_Code") -> Any:
+    def _watched(self, node: Any, code: GateCode) -> Any:
         if isinstance(node, _OWN_GATES) or _is_literal(node):
             return self._plain(node)
         here = code.at(node)
@@ -164,11 +159,9 @@ class Rewriter(ast.NodeTransformer):
         if not name:
             return _mapped(node, lambda child: self._watched(child, code))
         operands = [self._watched(each, code) for each in operands]
-        parameter = self._outline.updates.get(node)
-        op = here.ask("update", name, parameter, *operands) if parameter else here.ask("operate", name, *operands)
-        return here.method(op, "done", popped)
+        return here.method(here.operate(name, self._outline.updates.get(node), *operands), "done", popped)
 
-    def _call(self, node: ast.Call, code: "_Code") -> Any:
+    def _call(self, node: ast.Call, code: GateCode) -> Any:
         function: Any = node.func
         if isinstance(function, ast.Attribute):
             code = code.at(_as_method_call(node, function))
@@ -196,7 +189,7 @@ class Rewriter(ast.NodeTransformer):
         return code.method(code.ask("call", tuple(forms), function, *parts), "done", popped)
 
 
-def _as_operator(node: ast.AST, code: "_Code") -> tuple[str | None, list[ast.expr], ast.AST]:
+def _as_operator(node: ast.AST, code: GateCode) -> tuple[str | None, list[ast.expr], ast.AST]:
     """Its name, its operands, and the same node working on popped operands."""
     if isinstance(node, ast.BinOp):
         return _OPERATORS[type(node.op)], [node.left, node.right], _replaced(node, left=code.pop(), right=code.pop())
@@ -242,58 +235,3 @@ def _mapped(node: Node, change: Callable[[Any], Any]) -> Node:
         return change(child) if isinstance(child, ast.AST) and child._fields else child
 
     return _replaced(node, **{field: each(child) for field, child in ast.iter_fields(node)})
-
-
-class _Code:
-    """Builds the nodes that talk to one gate, placed where the code that they stand for begins."""
-
-    def __init__(self, key: str, node: Any, root: "_Code | None" = None) -> None:
-        self._key, self._node, self._root = key, node, root or self
-        self.used = False
-
-    def at(self, node: ast.AST) -> "_Code":
-        return _Code(self._key, node if hasattr(node, "lineno") else self._node, self._root)
-
-    def placed(self, new: Node) -> Node:
-        line, column = self._node.lineno, self._node.col_offset
-        vars(new).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
-        return new
-
-    def spanning(self, new: Node) -> Node:
-        """For a node that can raise in the original's stead."""
-        return ast.copy_location(new, self._node)
-
-    def attribute(self, owner: ast.expr, name: str) -> ast.expr:
-        return self.placed(ast.Attribute(owner, name, ast.Load()))
-
-    def gate(self, name: str) -> ast.expr:
-        return self.attribute(self.placed(ast.Constant(self._key)), name)
-
-    def call(self, function: ast.expr, *arguments: Any) -> ast.expr:
-        nodes = [each if isinstance(each, ast.expr) else self.placed(ast.Constant(each)) for each in arguments]
-        return self.spanning(ast.Call(function, nodes, []))
-
-    def method(self, owner: ast.expr, name: str, *arguments: Any) -> ast.expr:
-        return self.call(self.attribute(owner, name), *arguments)
-
-    def ask(self, name: str, *arguments: Any) -> ast.expr:
-        self._root.used = True
-        return self.call(self.gate(name), *arguments)
-
-    def pop(self) -> ast.expr:
-        return self.method(self.gate("operands"), "pop")
-
-    def assign(self, target: ast.expr, value: ast.expr) -> ast.stmt:
-        return self.spanning(ast.Assign([target], value))
-
-    def within(self, manager: ast.expr, statement: ast.stmt) -> ast.stmt:
-        return self.placed(ast.With([ast.withitem(manager, None)], [statement]))
-
-    def choose(self, watched: ast.expr, plain: ast.expr) -> ast.expr:
-        return ast.copy_location(ast.IfExp(self.gate("awake"), watched, plain), plain)
-
-    def either(self, watched: ast.stmt, *plain: ast.stmt) -> ast.stmt:
-        return self.placed(ast.If(self.gate("awake"), [watched], list(plain)))
-
-    def when_awake(self, call: ast.expr) -> ast.stmt:
-        return self.either(self.placed(ast.Expr(call)))

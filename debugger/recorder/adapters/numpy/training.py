@@ -5,23 +5,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from eagerdbg.log.entries import Stack, Text
 from eagerdbg.log.layout import INF, NAN, NONFINITE, Role
 from eagerdbg.recorder.adapters.numpy.backend import is_tensor
 from eagerdbg.recorder.adapters.numpy.outline import Loop, Outline
+from eagerdbg.recorder.adapters.training import TrainingLoop
 from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.tensors import Tensors
-from eagerdbg.recorder.watch import Watcher
 
 _SCALINGS = ("mul", "div", "neg")
+_MAX_SCALINGS = 4  # Between a gradient and the change that is made of it.
+_MAX_NAMESAKES = 64  # Parameters that one expression stands for.
 
 
-class Training:
+class Training(TrainingLoop):
     def __init__(self, tensors: Tensors, outlines: dict[str, Outline]) -> None:
-        self._tensors = tensors
-        self._recorder = tensors.recorder
+        super().__init__(tensors)
         self._outlines = outlines
         self._loops: dict[Stack, list[Loop]] = {}
         self._shapes: dict[str, list[tuple[int, ...]]] = {}  # Of the parameters that one expression stands for.
@@ -30,15 +29,19 @@ class Training:
         self._training_loops: set[Loop] = set()
         self._bad_loss: tuple[Value, Stack] | None = None
         self._drops_bad_losses = False
-        self.watcher = Watcher(self._recorder) if self._recorder.options.watch else None
         self.counts_steps = True  # Unless another framework does.
 
     def phase_of(self, stack: Stack) -> str:
-        frames = [frame for frame in stack.outwards() if frame.file in self._outlines]
-        phases = [self._outlines[frame.file].phases.get(frame.line) for frame in frames]
         if not self.counts_steps:
             return "forward" if stack.module else "data"
-        return "optimizer" if phases[:1] == ["optimizer"] else "backward" if "backward" in phases else "forward"
+        phases = [outline.phases.get(line) for outline, line in self._lines_of(stack)]
+        if phases[:1] == ["optimizer"]:
+            return "optimizer"
+        return "backward" if "backward" in phases else "forward"
+
+    def _lines_of(self, stack: Stack) -> list[tuple[Outline, int]]:
+        """Those in instrumented files, from the innermost."""
+        return [(self._outlines[frame.file], frame.line) for frame in stack.outwards() if frame.file in self._outlines]
 
     def iteration(self, loop: Loop, here: Callable[[], Stack]) -> bool:
         """A loop's body is about to run. Return whether the loop may count steps."""
@@ -47,7 +50,7 @@ class Training:
         counted = loop in self._awaited
         if counted:
             self._awaited = []
-            self._recorder.steps.set(self._recorder.steps.current + 1)
+            self._steps.set(self._steps.current + 1)
         if loop.counts_steps and loop in self._training_loops:
             self._awaited = self._awaited or [loop]  # A step that skips its update counts too.
             return True
@@ -60,35 +63,39 @@ class Training:
     def _loops_around(self, stack: Stack) -> list[Loop]:
         """From the one that counts steps outwards."""
         if stack not in self._loops:
-            frames = [frame for frame in stack.outwards() if frame.file in self._outlines]
-            loops = [loop for frame in frames for loop in self._outlines[frame.file].loops_around(frame.line)]
+            loops = [loop for outline, line in self._lines_of(stack) for loop in outline.loops_around(line)]
             named = [at for at, loop in enumerate(loops) if loop.counts_steps]
             others = [at for at, loop in enumerate(loops) if not loop.over_members]
             self._loops[stack] = loops[next(iter(named or others), len(loops) - 1) :]
         return self._loops[stack]
 
-    def watch_loss(self, loss: Any) -> None:
-        if self.watcher and self.counts_steps:
-            self.watcher.loss(np.asarray(loss))
-
     def saw_loss(self, loss: Value, stack: Stack) -> None:
         """One that is not finite counts only if it stands: a line search, say, tries and drops such values."""
-        recent = self._recorder.recent
-        if not self.counts_steps or (recent and loss in recent[-1][6] and not recent[-1][5]):
-            return  # Made from no operand, it is a starting value.
+        if not self.counts_steps or self._is_starting_value(loss):
+            return
         self._drops_bad_losses |= self._bad_loss is not None and not loss.flags & NONFINITE
         self._bad_loss = (loss, stack) if loss.flags & NONFINITE else None
         if self._bad_loss is None:
             self._recorder.mark(loss, Role.LOSS, stack)
 
+    def _is_starting_value(self, loss: Value) -> bool:
+        """Whether the latest op made it, from no operand."""
+        if not self._recorder.recent:
+            return False
+        _, _, _, _, _, operands, results, _ = self._recorder.recent[-1]
+        return loss in results and not operands
+
     def close(self) -> None:
+        if self._recorder.breakpoints:
+            self._recorder.breakpoints.awaits_fault = False  # The program has ended: there is nothing left to stop.
         if not self._drops_bad_losses:
             self._settle_loss()
 
     def _settle_loss(self) -> None:
         bad, self._bad_loss = self._bad_loss, None
         if bad is not None and self._recorder.recording:
-            self._recorder.mark(bad[0], Role.LOSS, bad[1])
+            loss, stack = bad
+            self._recorder.mark(loss, Role.LOSS, stack)
 
     def before_update(self, expression: str, old: Any, change: Any, stack: Stack) -> Callable[[Any], None] | None:
         """Return what to do with the parameter's new value."""
@@ -96,8 +103,8 @@ class Training:
             return None
         self._has_updates, self._awaited = True, self._loops_around(stack)
         self._training_loops.update(self._awaited[:1])
-        if self.watcher and is_tensor(change):
-            self.watcher.gradients([np.asarray(change)])
+        if is_tensor(change):
+            self.watch_gradients([change])
         if not self._recorder.recording:
             return None
         before = self._tensors.operand(old, stack) if is_tensor(old) else None
@@ -122,7 +129,7 @@ class Training:
     def _name(self, expression: str, shape: tuple[int, ...]) -> Text:
         """`self.W` of the second layer is `self.W#2`."""
         shapes = self._shapes.setdefault(expression, [])
-        if shape not in shapes and len(shapes) < 64:
+        if shape not in shapes and len(shapes) < _MAX_NAMESAKES:
             shapes.append(shape)
         number = shapes.index(shape) + 1 if shape in shapes else 1
         return self._recorder.text(expression if number == 1 else f"{expression}#{number}")
@@ -136,7 +143,7 @@ class Training:
     def _gradient(self, step: Value) -> Value:
         """The change, from before the last ops scaled it by plain numbers."""
         recent = self._recorder.recent
-        for back in range(1, min(len(recent), 4) + 1):
+        for back in range(1, min(len(recent), _MAX_SCALINGS) + 1):
             _, _, _, call, _, inputs, outputs, _ = recent[-back]
             if step not in outputs or call.operation.name not in _SCALINGS or len(inputs) != 1:
                 break

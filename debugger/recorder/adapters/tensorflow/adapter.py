@@ -1,8 +1,8 @@
 """Attaches the recorder to TensorFlow, and takes every trace of it away afterwards."""
 
-import re
 import sys
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tensorflow.python.framework import constant_op, op_callbacks, ops
 from eagerdbg.log.layout import Role
 from eagerdbg.recorder.adapters.tensorflow.backend import TensorflowBackend, is_tensor
 from eagerdbg.recorder.adapters.tensorflow.eager import EagerOps
+from eagerdbg.recorder.adapters.tensorflow.failures import record_failure
 from eagerdbg.recorder.adapters.tensorflow.functions import Functions
 from eagerdbg.recorder.adapters.tensorflow.hooks import Afterwards, surround
 from eagerdbg.recorder.adapters.tensorflow.tape import Tape
@@ -34,25 +35,12 @@ def attach(recorder: Recorder, undo: ExitStack) -> None:
     op_callbacks.add_op_callback(eager.callback)
     undo.callback(_remove_callback, eager.callback)
     surround(AtomicFunction, "call_flat", functions.before, recorder, undo)
-
-    def failed(error: Exception) -> None:
-        if not isinstance(error, tf.errors.OutOfRangeError):  # That is how a data set ends.
-            told = _without_node_names(error)
-            if not functions.failed(told):
-                eager.failed(told)
-
-    surround(core, "_status_to_exception", lambda status: failed, recorder, undo)
+    surround(core, "_status_to_exception", lambda status: partial(record_failure, eager, functions), recorder, undo)
     _watch_the_border(tensors, backend, undo)
     if recorder.options.eager:
         undo.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
         tf.config.run_functions_eagerly(True)
     recorder.on_close.append(lambda: recorder.settings(_settings()))
-
-
-def _without_node_names(error: Exception) -> Exception:
-    """The same error, without the internal names that TensorFlow puts in front of the message."""
-    message = re.sub(r"\{\{\w+ .*?\}\} ?", "", getattr(error, "message", "")).removesuffix(" name: ")
-    return type(type(error).__name__, (Exception,), {})(message)  # type: ignore[no-any-return]
 
 
 def _remove_callback(callback: Any) -> None:

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,31 +14,37 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core
 from tensorflow.python.framework.ops import EagerTensor
 
+from eagerdbg.recorder.adapters.arrays import Layout, quick_norm
 from eagerdbg.recorder.backend import Measure
 from eagerdbg.recorder.events import Window
 
-RESOURCE = tf.resource.as_datatype_enum
-_NOT_NUMBERS = {RESOURCE, tf.string.as_datatype_enum, tf.variant.as_datatype_enum}
-_vdot = getattr(np.vdot, "__wrapped__", np.vdot)
+_RESOURCE = tf.resource.as_datatype_enum
+_NOT_NUMBERS = {_RESOURCE, tf.string.as_datatype_enum, tf.variant.as_datatype_enum}
+
+
+def holds_numbers(value: Any) -> bool:
+    return type(value) is EagerTensor and value._datatype_enum() not in _NOT_NUMBERS
+
+
+def is_variable(value: Any) -> bool:
+    """Whether it is the handle of a variable that holds numbers."""
+    is_handle = type(value) is EagerTensor and value._datatype_enum() == _RESOURCE
+    return is_handle and _variable_dtype(value) not in _NOT_NUMBERS
 
 
 def is_tensor(value: Any) -> bool:
-    """Whether it holds numbers, or is the handle of a variable that does."""
-    if type(value) is not EagerTensor:
-        return False
-    kind = value._datatype_enum()
-    return kind not in _NOT_NUMBERS or (kind == RESOURCE and _variable_dtype(value) not in _NOT_NUMBERS)
+    return holds_numbers(value) or is_variable(value)
 
 
 def _variable_dtype(handle: Any) -> int:
     data = handle._handle_data
-    return int(data.shape_and_type[0].dtype) if data and data.shape_and_type and not handle.is_packed else RESOURCE
+    return int(data.shape_and_type[0].dtype) if data and data.shape_and_type and not handle.is_packed else _RESOURCE
 
 
-def _read(handles: list[Any], dtypes: list[int]) -> Any:
+def _read(handles: list[Any], kinds: list[int]) -> Any:
     """The variables' values, read below the tape and the callbacks."""
     runtime, count = context.context()._handle, len(handles)
-    attributes = "N", count, "dtypes", dtypes
+    attributes = "N", count, "dtypes", kinds
     return pywrap_tfe.TFE_Py_Execute(runtime, handles[0].device, "_ReadVariablesOp", handles, attributes, count)
 
 
@@ -52,16 +59,20 @@ class _Buffer:
 
 
 class _Known(weakref.ref[Any]):
-    __slots__ = ("key", "location")
-    key: int
-    location: tuple[_Buffer, Any]
+    """A weak reference to a tensor that has been met."""
+
+    __slots__ = ("key", "kind", "location", "shape")
+    key: int  # The tensor's id.
+    shape: tuple[int, ...]
+    kind: int  # TensorFlow's number for the dtype.
+    location: tuple[_Buffer, Window]
 
 
 class TensorflowBackend:
     def __init__(self) -> None:
         self._known: dict[int, _Known] = {}
         self._snapshots: dict[int, Any] = {}  # By the id of the handle.
-        self._on_death = self._forget
+        self._on_death = self._forget  # Bound once, and not for each tensor.
 
     def locate(self, tensor: Any) -> tuple[Any, Window]:
         return (self._known.get(id(tensor)) or self._meet(tensor)).location
@@ -71,7 +82,8 @@ class TensorflowBackend:
 
     def share(self, view: Any, base: Any) -> None:
         """TensorFlow does not say which tensors share memory, so the adapter does."""
-        self._meet(view, self.locate(base)[0])
+        buffer, _ = self.locate(base)
+        self._meet(view, buffer)
 
     def borrow(self, snapshot: Any) -> None:
         """What is read from a variable takes no memory, and yet keeps its value when the variable is written."""
@@ -79,41 +91,43 @@ class TensorflowBackend:
 
     def _meet(self, tensor: Any, buffer: _Buffer | None = None) -> _Known:
         kind = tensor._datatype_enum()
-        if kind == RESOURCE:
+        if kind == _RESOURCE:
             array = self.to_numpy(tensor)
             shape, kind = () if array is None else array.shape, _variable_dtype(tensor)
         else:
             shape = tensor._shape_tuple()
         known = self._known[id(tensor)] = _Known(tensor, self._on_death)
-        known.key = id(tensor)
+        known.key, known.shape, known.kind = id(tensor), shape, kind
         known.location = buffer or _Buffer(tensor, math.prod(shape) * _size_of(kind)), (0, (shape, kind))
         return known
 
     def _forget(self, known: Any) -> None:
         self._known.pop(known.key, None)
 
-    def place(self, buffer: Any) -> tuple[int, Hashable]:
-        return buffer.place  # type: ignore[no-any-return]
+    def _facts(self, tensor: Any) -> _Known:
+        return self._known.get(id(tensor)) or self._meet(tensor)
 
-    def describe(self, tensor: Any) -> tuple[str, tuple[int, ...], tuple[int, ...], int]:
-        form: Any = self.locate(tensor)[1][1]
-        shape, kind = form
-        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return tf.as_dtype(kind).name, tuple(shape), strides, _size_of(kind)
+    def place(self, buffer: _Buffer) -> tuple[int, Hashable]:
+        return buffer.place
+
+    def describe(self, tensor: Any) -> Layout:
+        known = self._facts(tensor)
+        strides = tuple(math.prod(known.shape[axis + 1 :]) for axis in range(len(known.shape)))
+        return tf.as_dtype(known.kind).name, tuple(known.shape), strides, _size_of(known.kind)
 
     def measure_for(self, tensor: Any) -> Measure | None:
-        return self._norm if self.describe(tensor)[0] in ("float32", "float64") else None
+        return self._norm if tf.as_dtype(self._facts(tensor).kind) in (tf.float32, tf.float64) else None
 
     def _norm(self, tensor: Any) -> float:
         array = self._elements(tensor)
         if array is None:
             return math.nan
-        return float(array.item()) if array.size == 1 else math.sqrt(_vdot(array, array))
+        return float(array.item()) if array.size == 1 else quick_norm(array)
 
     def _elements(self, tensor: Any) -> Any:
         """As an array or a NumPy scalar. None for a variable that has no value yet, or on a device that has failed."""
         try:
-            if tensor._datatype_enum() == RESOURCE:
+            if tensor._datatype_enum() == _RESOURCE:
                 snapshot = self._snapshots.get(id(tensor))
                 tensor = _read([tensor], [_variable_dtype(tensor)])[0] if snapshot is None else snapshot
             return tensor._numpy_internal()
@@ -124,7 +138,7 @@ class TensorflowBackend:
     def having_read(self, handles: list[Any]) -> Iterator[None]:
         """One op reads many variables in the time that it takes to read three singly."""
         if len(handles) > 1 and len({handle.device for handle in handles}) == 1:
-            kinds = [self.locate(handle)[1][1][1] for handle in handles]  # type: ignore[index]
+            kinds = [self._facts(handle).kind for handle in handles]
             with suppress(core._NotOkStatusException):
                 self._snapshots = dict(zip(map(id, handles), _read(handles, kinds), strict=True))
         try:
@@ -136,20 +150,18 @@ class TensorflowBackend:
         if (elements := self._elements(tensor)) is None:
             return None
         array = np.asarray(elements)
-        if array.dtype.isbuiltin == 1:
+        if array.dtype.isbuiltin == 1:  # One of NumPy's own.
             return array
         return array.astype(np.float32) if "float" in array.dtype.name else None  # bfloat16 and float8.
 
     def rebuild(self, buffer: Any, window: Window) -> Any:
         tensor = buffer.first()
-        return tensor if tensor is not None and self.locate(tensor)[1] == window else None
+        return tensor if tensor is not None and self.locate(tensor) == (buffer, window) else None
 
     def fingerprint(self, buffer: Any) -> int:
-        return 0
+        return 0  # No op leaves memory unwritten.
 
 
-_SIZES: dict[int, int] = {}
-
-
+@cache
 def _size_of(kind: int) -> int:
-    return _SIZES.get(kind) or _SIZES.setdefault(kind, tf.as_dtype(kind).size or 1)
+    return tf.as_dtype(kind).size or 1

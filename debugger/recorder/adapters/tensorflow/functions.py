@@ -13,14 +13,22 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework.auto_control_deps_utils import get_read_only_resource_input_indices_graph
 
-from eagerdbg.log.entries import Stack
+from eagerdbg.log.entries import Site, Stack
 from eagerdbg.log.layout import Role
 from eagerdbg.protos.notes_pb2 import Graph, Notes
-from eagerdbg.recorder.adapters.tensorflow.backend import RESOURCE, TensorflowBackend, is_tensor
+from eagerdbg.recorder.adapters.calls import KnownCalls, new_call, site_of
+from eagerdbg.recorder.adapters.tensorflow.backend import (
+    TensorflowBackend,
+    holds_numbers,
+    is_tensor,
+    is_variable,
+)
 from eagerdbg.recorder.adapters.tensorflow.hooks import Afterwards
 from eagerdbg.recorder.adapters.tensorflow.training import Training, is_trainable
 from eagerdbg.recorder.events import Call, Execution, Value
+from eagerdbg.recorder.options import Options
 from eagerdbg.recorder.tensors import Effect, Tensors
+from eagerdbg.vocabulary import common_name
 
 OP_TYPE = "tf.function"
 
@@ -33,9 +41,9 @@ class _Function:
     writes: list[int]
     trains: bool
     loss: int | None = None  # Its position among the outputs.
-    batches: Sequence[int] = ()
+    batches: Sequence[int] = ()  # Positions among its inputs.
     differentiates: str = ""  # The name of a function.
-    calls: dict[Any, Call] = field(default_factory=dict)
+    calls: KnownCalls = field(default_factory=KnownCalls)
 
 
 class Functions:
@@ -56,51 +64,65 @@ class Functions:
         if function.trains:
             recorder.steps.before_update(function.name)
             recorder.steps.after_update(stack, function.name)
-        if not recorder.recording:
-            return partial(self._watch, [inputs[at] for at in function.writes]) if recorder.options.watch else None
+        if recorder.recording:
+            return self._begin(function, inputs, stack)
+        return partial(self._watch, function, inputs, stack) if recorder.options.watch else None
+
+    def _begin(self, function: _Function, inputs: Sequence[Any], stack: Stack) -> Afterwards:
         operands = [inputs[at] for at in function.operands]
         values = [self._training.operand(each, stack) for each in operands]
         forward = self._latest.get(function.differentiates)
-        key = stack, forward and forward[3].site, threading.get_ident()
-        call = function.calls.get(key) or function.calls.setdefault(key, self._new_call(function, stack, forward))
+        call = self._call(function, stack, site_of(forward))
         self._running = call, values
         for at in function.batches:
-            recorder.mark(self._tensors.operand(inputs[at], stack), Role.INPUT, stack)
+            self._training.mark(inputs[at], Role.INPUT, stack)
 
-        def after(outputs: Any) -> None:
-            made = [each for each in outputs or () if is_tensor(each) and each._datatype_enum() != RESOURCE]
+        def finish(outputs: Any) -> None:
+            made = list(filter(holds_numbers, outputs or ()))
             written = [inputs[at] for at in function.writes]
             with self._backend.having_read(written):
                 execution = self._tensors.record(call, Effect.COMPUTES, operands, values, made, written, forward)
             self._running, self._latest[function.name] = None, execution
-            if function.loss is not None:
-                recorder.mark(self._tensors.operand(outputs[function.loss], stack), Role.LOSS, stack)
+            self._mark_loss(function, outputs, stack)
 
-        return after
+        return finish
 
-    def _new_call(self, function: _Function, stack: Stack, forward: Execution | None) -> Call:
-        forward_stack, derivative = (forward[3].site.stack, f"{OP_TYPE}Grad") if forward else (None, "")
-        phase, thread = self._training.phase_of(stack, False), threading.current_thread().name
-        site = self._recorder.site(OP_TYPE, phase, stack, forward_stack, derivative, function.graph_id, thread)
-        return self._recorder.call(site, {"function": function.name})
+    def _call(self, function: _Function, stack: Stack, forward: Site | None) -> Call:
+        key = stack, forward, threading.get_ident()
+        if (call := function.calls.get(key)) is not None:
+            return call
+        call = new_call(
+            self._recorder,
+            OP_TYPE,
+            self._training.phase_of(stack, by_hand=False),
+            stack,
+            {"function": function.name},
+            forward=forward,
+            derivative=f"{OP_TYPE}Grad" if forward else "",
+            graph_id=function.graph_id,
+        )
+        return function.calls.add(key, call)
 
-    def _watch(self, written: list[Any], outputs: Any) -> None:
-        parameters = list(filter(is_trainable, written))
-        self._training.watch(others=parameters)
-        for parameter in parameters if self._recorder.recording else ():
-            self._training.operand(parameter, self._recorder.stacks.capture(sys._getframe()))
+    def _watch(self, function: _Function, inputs: Sequence[Any], stack: Stack, outputs: Any) -> None:
+        self._mark_loss(function, outputs, stack)
+        parameters = [inputs[at] for at in function.writes if is_trainable(inputs[at])]
+        self._training.watch_parameters(parameters)
+        if self._recorder.recording:  # Something was not finite.
+            for parameter in parameters:
+                self._training.operand(parameter, stack)
 
-    def failed(self, error: Exception) -> bool:
-        """Whether it was a function that raised."""
-        frame: Any = sys._getframe()
-        while frame and frame.f_code.co_name != "quick_execute":
-            frame = frame.f_back
-        is_function = frame is not None and frame.f_back.f_back.f_code.co_name == "call_function"
-        if is_function and self._running and self._recorder.recording:
-            self._recorder.commit_failure(self._running[0], None, self._running[1], error)
-        return is_function
+    def _mark_loss(self, function: _Function, outputs: Any, stack: Stack) -> None:
+        if function.loss is not None:
+            self._training.mark(outputs[function.loss], Role.LOSS, stack)
+
+    def failed(self, error: Exception) -> None:
+        if self._running and self._recorder.recording:
+            call, values = self._running
+            self._recorder.commit_failure(call, None, values, error)
 
     def _describe(self, atomic: Any, inputs: tuple[Any, ...]) -> _Function:
+        if not self._traces and _breaks_on_inner_ops(self._recorder.options):
+            print("eagerdbg: --break-on finds no op or module inside a tf.function: add --eager", file=sys.stderr)
         name = re.sub(r"^__(inference|forward)_|_\d+$", "", atomic.name.decode())
         label = re.sub(r"^__(backward_.+)_\d+$", r"\1", name)
         self._traces[label] += 1
@@ -108,7 +130,7 @@ class Functions:
         self._recorder.note(Notes(graphs=[Graph(graph_id=graph_id, name=label, kind=OP_TYPE)]))
         operands = [at for at, each in enumerate(inputs) if is_tensor(each)]
         only_read = get_read_only_resource_input_indices_graph(atomic.graph)
-        writes = [at for at in operands if inputs[at]._datatype_enum() == RESOURCE and at not in only_read]
+        writes = [at for at in operands if is_variable(inputs[at]) and at not in only_read]
         trains = name != "initialize_variables" and any(is_trainable(inputs[at]) for at in writes)
         function = _Function(name, graph_id, operands, writes, trains)
         if trains:
@@ -117,6 +139,11 @@ class Functions:
         if differentiated := re.fullmatch(r"__backward_(.+?)_\d+", name):
             function.differentiates = differentiated[1]
         return function
+
+
+def _breaks_on_inner_ops(options: Options) -> bool:
+    ops = {common_name(each.op) for each in options.break_on if each.op} - {common_name(OP_TYPE)}
+    return not options.eager and (bool(ops) or any(each.module for each in options.break_on))
 
 
 def _loss_position(graph: Any) -> int | None:

@@ -14,8 +14,9 @@ Afterwards = Callable[[Any], object]
 Before = Callable[..., Afterwards | None]
 
 
-def surrounded(original: Callable[..., Any], before: Before, recorder: Recorder) -> Callable[..., Any]:
-    """`before` gets the arguments of each eager call. What it returns, if anything, gets the result."""
+def surround(owner: Any, name: str, before: Before, recorder: Recorder, undo: ExitStack) -> None:
+    """`before` gets the arguments of each eager call of `owner.name`. What it returns, if anything, gets the result."""
+    original = getattr(owner, name)
 
     def guarded(callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -36,8 +37,4 @@ def surrounded(original: Callable[..., Any], before: Before, recorder: Recorder)
             guarded(afterwards, result)
         return result
 
-    return call
-
-
-def surround(owner: Any, name: str, before: Before, recorder: Recorder, undo: ExitStack) -> None:
-    replace_attribute(owner, name, surrounded(getattr(owner, name), before, recorder), undo)
+    replace_attribute(owner, name, call, undo)

@@ -3,12 +3,13 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from types import FrameType
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from eagerdbg.recorder.events import Call
+from eagerdbg.recorder.adapters.calls import KnownCalls
 from eagerdbg.recorder.signatures import by_name
 from eagerdbg.recorder.tensors import Effect
 from eagerdbg.vocabulary import common_name
@@ -16,7 +17,8 @@ from eagerdbg.vocabulary import common_name
 _BOOKKEEPING = {"VarHandleOp", "DestroyResourceOp", "VarIsInitializedOp", "VariableShape", "DisableCopyOnRead"}
 _VIEWS = {"Reshape", "Squeeze", "ExpandDims", "Identity", "StopGradient", "EnsureShape"}
 _WRITERS = ("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter", "ResourceStridedSliceAssign")
-_SETTINGS = {"int", "float", "bool", "string", "list(int)", "list(float)"}
+_SETTINGS = {"int", "float", "bool", "string", "list(int)", "list(float)", "type"}  # Kinds of attribute.
+_MAX_TEXT = 80
 
 
 @dataclass(slots=True, eq=False)
@@ -25,7 +27,7 @@ class Op:
     definition: Any
     effect: Effect
     writes: bool  # To each of its variables.
-    calls: dict[Any, Call] = field(default_factory=dict)
+    calls: KnownCalls = field(default_factory=KnownCalls)
 
     def arguments(self, signature: Sequence[Hashable], attributes: Sequence[Any]) -> dict[str, Any]:
         """Its inputs by name, then the attributes that do not follow from them."""
@@ -41,16 +43,28 @@ class Op:
                 named[parameter.name] = rest.pop(0)
         for each in self.definition.attr:
             value = given.get(each.name)
-            if value is not None and each.name not in implied and (each.type in _SETTINGS or each.type == "type"):
+            if value is not None and each.name not in implied and each.type in _SETTINGS:
                 named[each.name] = tf.as_dtype(value).name if each.type == "type" else _plain(value)
         return by_name(named, named.values())
+
+    def inputs_in(self, frame: FrameType) -> list[Any]:
+        """The inputs as they were passed to the op's generated function, whose first parameters they are."""
+        variables = frame.f_locals
+        inputs: list[Any] = []
+        for name, parameter in zip(frame.f_code.co_varnames, self.definition.input_arg, strict=False):
+            argument = variables.get(name)
+            if (parameter.number_attr or parameter.type_list_attr) and isinstance(argument, (list, tuple)):
+                inputs += argument
+            else:
+                inputs.append(argument)
+        return inputs
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return tuple(map(_plain, value))
     if isinstance(value, bytes):
-        return value.decode(errors="replace")[:80]
+        return value.decode(errors="replace")[:_MAX_TEXT]
     return value if isinstance(value, (int, float, str)) else str(value)
 
 

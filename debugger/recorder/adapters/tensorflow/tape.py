@@ -18,6 +18,7 @@ class Tape(threading.local):
     def __init__(self) -> None:
         self.forward: Execution | None = None  # Whose gradient function is running.
         self._step = 0
+        # By the id of the attributes, which are kept so that it stays theirs. For this step, and the one before.
         self._current: dict[int, tuple[Any, Execution]] = {}
         self._previous: dict[int, tuple[Any, Execution]] = {}
 
@@ -28,14 +29,15 @@ class Tape(threading.local):
     def remember(self, attributes: Any, execution: Execution) -> None:
         if not attributes or pywrap_tfe.TFE_Py_TapeSetIsEmpty():
             return
-        if execution[2] != self._step or len(self._current) >= _MAX_LINKS:
-            self._step, self._previous, self._current = execution[2], self._current, {}
+        index, time, step, call, _, operands, results, flags = execution
+        if step != self._step or len(self._current) >= _MAX_LINKS:
+            self._step, self._previous, self._current = step, self._current, {}
         # Without its own forward op, so that higher derivatives form no chain without end.
-        self._current[id(attributes)] = attributes, (*execution[:4], None, *execution[5:])
+        self._current[id(attributes)] = attributes, (index, time, step, call, None, operands, results, flags)
 
     def _differentiate(self, op_name: str, attributes: Any, *rest: Any) -> Any:
-        link = self._current.get(id(attributes)) or self._previous.get(id(attributes))
-        outer, self.forward = self.forward, link and link[1]
+        _, forward = self._current.get(id(attributes)) or self._previous.get(id(attributes)) or (None, None)
+        outer, self.forward = self.forward, forward
         try:
             return backprop._gradient_function(op_name, attributes, *rest)
         finally:

@@ -4,8 +4,9 @@ import gc
 import inspect
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -14,12 +15,12 @@ from tensorflow.python.eager import imperative_grad
 
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
-from eagerdbg.recorder.adapters.tensorflow.backend import RESOURCE, is_tensor
+from eagerdbg.recorder.adapters.tensorflow.backend import is_tensor, is_variable
 from eagerdbg.recorder.adapters.tensorflow.hooks import Afterwards, surround
+from eagerdbg.recorder.adapters.training import TrainingLoop, name_in_script
 from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.imports import when_imported
 from eagerdbg.recorder.tensors import Tensors
-from eagerdbg.recorder.watch import Watcher
 
 _STATISTICS = re.compile("moving_(mean|variance)")
 
@@ -42,11 +43,20 @@ def _elements(gradient: Any) -> Any:
     return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
 
 
-class Training:
+def _tensors_among(values: Iterable[Any]) -> list[Any]:
+    return list(filter(is_tensor, map(_elements, values)))
+
+
+def _name_of(variable: Any) -> str:
+    name: str = variable.name.removesuffix(":0")
+    if name != "Variable":
+        return name
+    return name_in_script(lambda each: each is variable) or f"Variable{list(variable.shape)}"
+
+
+class Training(TrainingLoop):
     def __init__(self, tensors: Tensors) -> None:
-        self._tensors = tensors
-        self._recorder = tensors.recorder
-        self._watcher = Watcher(self._recorder) if self._recorder.options.watch else None
+        super().__init__(tensors)
         self._optimizer_class: type | None = None
         self._updates_by_hand: bool | None = None  # Settled at the first backward pass.
         self._unapplied: Stack | None = None  # A backward pass that no optimizer has followed yet.
@@ -70,18 +80,11 @@ class Training:
     def operand(self, tensor: Any, stack: Stack) -> Value:
         """A variable gets its name when it is first used, since it has none when it is first written."""
         value = self._tensors.operand(tensor, stack)
-        variable = _variable_of(tensor) if value.home.name is None and tensor._datatype_enum() == RESOURCE else None
+        variable = _variable_of(tensor) if value.home.name is None and is_variable(tensor) else None
         if variable is None or not (variable.trainable or _STATISTICS.search(variable.name)):
             return value
         role = Role.PARAMETER if variable.trainable else Role.BUFFER
-        return self._tensors.name(tensor, role, self._recorder.text(self._name_of(variable)), stack)
-
-    def _name_of(self, variable: Any) -> str:
-        name: str = variable.name.removesuffix(":0")
-        if name == "Variable":
-            variables = list(vars(sys.modules["__main__"]).items())
-            return next((each for each, value in variables if value is variable), f"Variable{list(variable.shape)}")
-        return name
+        return self._tensors.name(tensor, role, self._recorder.text(_name_of(variable)), stack)
 
     def phase_of(self, stack: Stack, by_hand: bool) -> str:
         for frame in stack.outwards():
@@ -97,86 +100,71 @@ class Training:
     def is_update_by_hand(self, values: Sequence[Value], writes: bool, stack: Stack) -> bool:
         if writes and self._unapplied and values and values[0].home.role is Role.PARAMETER:
             self._updates_by_hand = True  # An optimizer exists, and is not what trains this model.
-            self._recorder.steps.after_update(self._unapplied)
-        if not self._updates_by_hand or self._recorder.steps.updated_at is None or stack.module:
+            self._steps.after_update(self._unapplied)
+        if not self._updates_by_hand or self._steps.updated_at is None or stack.module:
             return False
         return writes or any(value.home.role is Role.GRADIENT for value in values)
 
     def _here(self) -> Stack:
         return self._recorder.stacks.capture(sys._getframe(1))
 
-    def watch(self, losses: Sequence[Any] = (), gradients: Sequence[Any] = (), others: Sequence[Any] = ()) -> None:
-        def arrays(tensors: Sequence[Any]) -> list[Any]:
-            found = map(self._tensors.backend.to_numpy, filter(is_tensor, map(_elements, tensors)))
-            return [array for array in found if array is not None]
-
-        if self._watcher:
-            for loss in arrays(losses):
-                self._watcher.loss(loss)
-            if gradients:
-                self._watcher.gradients(arrays(gradients))
-            for array in arrays(others):
-                self._watcher.check(array)
-
-    def _mark(self, tensor: Any, role: Role, stack: Stack) -> None:
-        if role is Role.LOSS:
-            self.watch(losses=[tensor])
-        if self._recorder.recording and is_tensor(tensor):
-            self._recorder.mark(self._tensors.operand(tensor, stack), role, stack)
+    def _mark_all(self, values: Iterable[Any], role: Role, stack: Stack) -> None:
+        for tensor in _tensors_among(values):
+            self.mark(tensor, role, stack)
 
     def _before_backward(self, tape: Any, targets: Any, sources: Any, *args: Any, **kwargs: Any) -> Afterwards | None:
-        if not any(is_tensor(each) and each._datatype_enum() == RESOURCE for each in sources):
+        if not any(map(is_variable, sources)):
             return None  # A derivative with respect to an input is part of the model.
         stack = self._here()
-        for target in () if self._loss_is_marked else targets:
-            self._mark(target, Role.LOSS, stack)
+        if not self._loss_is_marked:
+            self._mark_all(targets, Role.LOSS, stack)
         self._loss_is_marked = False
         if self._updates_by_hand is None:
-            kind = self._optimizer_class
-            self._updates_by_hand = kind is None or not any(issubclass(type(each), kind) for each in gc.get_objects())
-        if not self._updates_by_hand:
-            self._unapplied = stack
-            return None
+            self._updates_by_hand = not self._has_optimizer()
+        if self._updates_by_hand:
+            return partial(self._after_backward_by_hand, stack)
+        self._unapplied = stack
+        return None
 
-        def after(gradients: Sequence[Any]) -> None:
-            self._recorder.steps.after_update(stack)
-            self.watch(gradients=gradients)
-            for gradient in filter(is_tensor, map(_elements, gradients)) if self._recorder.recording else ():
+    def _has_optimizer(self) -> bool:
+        kind = self._optimizer_class
+        return kind is not None and any(issubclass(type(each), kind) for each in gc.get_objects())
+
+    def _after_backward_by_hand(self, stack: Stack, results: Sequence[Any]) -> None:
+        gradients = _tensors_among(results)
+        self._steps.after_update(stack)
+        self.watch_gradients(gradients)
+        if self._recorder.recording:
+            for gradient in gradients:
                 home = self._tensors.operand(gradient, stack).home
                 home.role = home.role or Role.GRADIENT
 
-        return after
-
     def _before_scaling(self, scaler: Any, loss: Any) -> None:
         stack = self._here()
-        self._mark(loss, Role.LOSS, stack)
-        self._mark(_handle_of(getattr(scaler, "dynamic_scale", None)), Role.LOSS_SCALE, stack)
+        self._mark_all([loss], Role.LOSS, stack)
+        self._mark_all([_handle_of(getattr(scaler, "dynamic_scale", None))], Role.LOSS_SCALE, stack)
         self._loss_is_marked = True  # The scaled loss may overflow with no harm done.
 
     def _before_check(self, scaler: Any, gradients: Sequence[Any]) -> None:
         stack = self._here()
-        for gradient in gradients:
-            self._mark(_elements(gradient), Role.REJECTED, stack)
-        self._recorder.steps.after_update(stack)  # An update that is skipped counts too.
+        self._mark_all(gradients, Role.REJECTED, stack)
+        self._steps.after_update(stack)  # An update that is skipped counts too.
 
     def _before_apply(self, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Afterwards:
-        stack, steps = self._here(), self._recorder.steps
+        stack = self._here()
         self._updates_by_hand, self._unapplied = False, None
-        steps.before_op(stack)
-        steps.before_update(id(optimizer))
-        self.watch(gradients=grads)
+        self.begin_update(optimizer, _tensors_among(grads), stack)
         variables = trainable_variables or getattr(optimizer, "_trainable_variables", ())
         if self._recorder.recording and isinstance(variables, (list, tuple)):
             pairs = [(_handle_of(each), _elements(gradient)) for each, gradient in zip(variables, grads, strict=False)]
             pairs = [pair for pair in pairs if all(map(is_tensor, pair))]
             parameters = [self.operand(handle, stack) for handle, _ in pairs]
             self._recorder.update(stack, parameters, [self._tensors.operand(each, stack) for _, each in pairs])
-        return lambda _: steps.after_update(stack, id(optimizer))
+        return lambda _: self.end_update(optimizer, stack)
 
     def _enter_layer(self, variables: dict[str, Any], caller: Stack) -> str:
         layer = variables["self"]
         if not caller.module:
-            self._recorder.steps.before_op(caller)
-            for tensor in tf.nest.flatten(variables["args"]):
-                self._mark(tensor, Role.INPUT, caller)
+            self._steps.before_op(caller)
+            self._mark_all(tf.nest.flatten(variables["args"]), Role.INPUT, caller)
         return f"{caller.module}.{layer.name}" if caller.module else str(layer.name)
