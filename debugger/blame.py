@@ -70,8 +70,9 @@ def constant_kinds(argument: object) -> int:
     if isinstance(argument, float):
         return NAN if math.isnan(argument) else {math.inf: POS_INF, -math.inf: NEG_INF}.get(argument, 0)
     flags = 0
-    for item in argument.values() if isinstance(argument, dict) else argument if isinstance(argument, list) else ():
-        flags |= constant_kinds(item)
+    if isinstance(argument, (dict, list)):
+        for item in argument.values() if isinstance(argument, dict) else argument:
+            flags |= constant_kinds(item)
     return flags
 
 

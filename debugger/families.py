@@ -27,6 +27,7 @@ ELEMENTWISE = _names("""
     xlogy
 """)
 LOGARITHMS = _names("log log10 log1p log2")
+LOG_SUMS = _names("logaddexp logcumsumexp logsumexp")
 EXPONENTIALS = _names("cosh exp exp2 expm1 sinh")
 # Ops that weigh the elements of a row against each other. They absorb -inf, unless the whole row is -inf.
 SOFTMAXES = _names("attention log_softmax softmax")
@@ -37,7 +38,6 @@ FINITENESS_TESTS = _names("eq isfinite isinf isnan ne")
 IGNORES_NAN = _names("nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile nanstd nansum nanvar")
 # Ops for which the sign of an infinity in the result is that of one in an operand, unless they overflow.
 KEEPS_SIGN = MOVES | SELECTIONS | _names("add baddbmm cast cumsum exp exp2 expm1 log log10 log1p log2 mean sqrt sum")
-_OTHER_REDUCTIONS = _names("cross_entropy norm prod std var")
 # Ops that have a pole, an edge to their domain or a quick overflow.
 SINGULAR = _names("""
     acos acosh addcdiv asin atanh cosh div erfinv exp exp2 expm1 lgamma log log10 log1p log2 logit mod pow reciprocal
@@ -45,11 +45,20 @@ SINGULAR = _names("""
 """)
 # Ops for which an infinite argument is a setting, and is never written to the result.
 TAKES_INFINITE_SETTING = _names("cdist cdist_forward clip dist hardtanh norm renorm")
+_SINGLE_OPS = KEEPS_SIGN | ELEMENTWISE | SOFTMAXES | PRODUCTS | _names("cross_entropy norm prod std var")
+
+
+def works_on_lists(op_type: str) -> bool:
+    return "._foreach_" in op_type
+
+
+def is_collective(op_type: str) -> bool:
+    return "c10d" in op_type.partition(".")[0]
 
 
 def lane_operands(op_type: str, operands: int, results: int, slot: int) -> list[int]:
     """The positions of the operands that result `slot` depends on. Ops over lists of tensors work lane by lane."""
-    if "._foreach_" not in op_type or operands < results:
+    if not works_on_lists(op_type) or operands < results:
         return list(range(operands))
     in_lanes = operands - operands % results
     return [*range(slot, in_lanes, results), *range(in_lanes, operands)]
@@ -57,4 +66,4 @@ def lane_operands(op_type: str, operands: int, results: int, slot: int) -> list[
 
 def is_single_op(name: str) -> bool:
     """As against a whole compiled function, whose name is in no family."""
-    return any(name in family for family in (KEEPS_SIGN, ELEMENTWISE, SOFTMAXES, PRODUCTS, _OTHER_REDUCTIONS))
+    return name in _SINGLE_OPS

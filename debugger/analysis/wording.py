@@ -1,10 +1,15 @@
-"""Small phrases that the explanations share."""
+"""The phrases for lines, ops and numbers that all analyses share."""
 
+import math
+from collections.abc import Iterable
 from pathlib import PurePath
 
-from eagerdbg.trace.model import Site, Stack
+from eagerdbg.text import plural as plural
+from eagerdbg.trace.model import Frame, Site, Stack
 from eagerdbg.vocabulary import derivative_name
 
+UNINITIALISED_FIX = "initialise all of it, or allocate it with zeros"
+_LISTED = 5
 # Common names that a user would not know from their own code.
 _SPOKEN = {
     "": "the data",
@@ -20,7 +25,10 @@ _SPOKEN = {
 
 
 def line_of(stack: Stack) -> str:
-    frame = stack.model_frame or stack.user_frame
+    return line_of_frame(stack.model_frame or stack.user_frame)
+
+
+def line_of_frame(frame: Frame) -> str:
     return f"{PurePath(frame.file).name}:{frame.line}"
 
 
@@ -41,10 +49,15 @@ def op_at_line(site: Site) -> str:
     return f"{op_phrase(site)} at {line_of(site.stack)}"
 
 
-def number(value: float | None) -> str:
+def number(value: float) -> str:
     """With all its digits near 1, where the last of them decides."""
-    return "?" if value is None else f"{value:.8g}" if 0.999 < abs(value) < 1.001 else f"{value + 0:.4g}"
+    if math.isnan(value):
+        return "NaN"
+    return f"{value:.8g}" if 0.999 < abs(value) < 1.001 else f"{value + 0:.4g}"  # Adding 0 drops the sign of -0.
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def listing(words: Iterable[str]) -> str:
+    """The first few distinct ones."""
+    distinct = list(dict.fromkeys(words))
+    more = f" and {len(distinct) - _LISTED:,} more" if len(distinct) > _LISTED else ""
+    return ", ".join(distinct[:_LISTED]) + more

@@ -1,35 +1,44 @@
 """An explanation, for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from eagerdbg.analysis.explain import Cause, Explanation, Link
-from eagerdbg.analysis.explain.findings import Operand
-from eagerdbg.analysis.wording import line_of, number, op_phrase, plural
+from eagerdbg.analysis.explain.findings import Element, Operand
+from eagerdbg.analysis.wording import line_of, number, op_phrase
 from eagerdbg.families import MOVES
 from eagerdbg.render.console import VERDICT_STYLES, labelled, plain
-from eagerdbg.text import short_path
+from eagerdbg.text import plural, short_path
 from eagerdbg.trace.model import Frame, Site
+
+Row = tuple[str, RenderableType]
 
 _MOST_STOPS = 6
 _HOW_INFINITY_TURNS = {"mul": "0 * inf", "div": "inf / inf", "add": "inf - inf", "sub": "inf - inf"}
 
 
 def render_explanation(explanation: Explanation) -> RenderableType:
-    verdict = "" if explanation.verdict == "fault" else f"{explanation.verdict}: "
-    rank = (
-        ""
-        if explanation.rank is None or not (explanation.cause or explanation.damage)
-        else f", on rank {explanation.rank}"
-    )
-    headline = plain(verdict + explanation.summary + rank, VERDICT_STYLES.get(explanation.verdict, "bold green"))
-    rows = list(_rows(explanation))
-    return Group(headline, labelled(rows)) if rows else headline
+    headline = explanation.summary
+    if explanation.verdict != "fault":
+        headline = f"{explanation.verdict}: {headline}"
+    if explanation.rank is not None and (explanation.cause or explanation.damage):
+        headline += f", on rank {explanation.rank}"
+    return render_verdict(explanation.verdict, headline, list(_rows(explanation)))
 
 
-def _rows(explanation: Explanation) -> Iterator[tuple[str, RenderableType]]:
+def render_verdict(verdict: str, headline: str, rows: list[Row]) -> RenderableType:
+    top = plain(headline, VERDICT_STYLES.get(verdict, "bold green"))
+    return Group(top, labelled(rows)) if rows else top
+
+
+def under_one_label(label: str, contents: Iterable[RenderableType]) -> Iterator[Row]:
+    for position, content in enumerate(contents):
+        yield "" if position else label, content
+
+
+def _rows(explanation: Explanation) -> Iterator[Row]:
     cause, damage = explanation.cause, explanation.damage
     if cause is not None:
         yield "line", render_site(cause.place.site)
@@ -41,8 +50,7 @@ def _rows(explanation: Explanation) -> Iterator[tuple[str, RenderableType]]:
         yield "fix", plain(cause.fix, "green")
     if explanation.advice:
         yield "try", plain(explanation.advice)
-    for position, note in enumerate(explanation.context):
-        yield "" if position else "also", plain(note, "dim")
+    yield from under_one_label("also", (plain(note, "dim") for note in explanation.context))
     if cause is not None:
         yield "op", plain(f"#{cause.place.index} {cause.place.site.op_type or 'is the first to use it'}", "dim")
 
@@ -55,33 +63,28 @@ def render_site(site: Site) -> Text:
 
 def _frame(frame: Frame, module: str) -> Text:
     function = "" if frame.function == "<module>" else f" in {frame.function}"
+    inside = f"{function} (module {module})" if module else function
     place = plain(f"{short_path(frame.file)}:{frame.line}", "bold cyan")
-    return Text.assemble(
-        place, plain(function + (f" (module {module})" if module else "")), "\n", plain(f"  {frame.code}", "bold")
-    )
+    return Text.assemble(place, plain(inside), "\n", plain(f"  {frame.code}", "bold"))
 
 
-def _evidence(cause: Cause) -> Iterator[tuple[str, RenderableType]]:
+def _evidence(cause: Cause) -> Iterator[Row]:
     alike: dict[str, list[str]] = {}
     for element in cause.elements:
         if element.operands and element.position:
-            values = f"{_values(element.operands)} -> {'gradient ' * element.gradient}{_number(element.result)}"
-            alike.setdefault(values, []).append(str(list(element.position)))
+            alike.setdefault(_values(element), []).append(str(list(element.position)))
     lines = [f"{' '.join(positions)}  {values}" for values, positions in alike.items()]
     if lines:
         yield "values", Text("\n").join(map(plain, lines))
     if cause.samples:
-        yield "batch", plain(f"only sample{'s' * (len(cause.samples) > 1)} {', '.join(map(str, cause.samples))}")
-    for position, operand in enumerate(cause.operands):
-        yield "" if position else "given", _operand(operand)
+        noun = "sample" if len(cause.samples) == 1 else "samples"
+        yield "batch", plain(f"only {noun} {', '.join(map(str, cause.samples))}")
+    yield from under_one_label("given", map(_operand, cause.operands))
 
 
-def _values(operands: dict[str, float]) -> str:
-    return ", ".join(f"{name} = {_number(value)}" for name, value in operands.items())
-
-
-def _number(value: float) -> str:
-    return number(value).replace("nan", "NaN")
+def _values(element: Element) -> str:
+    operands = ", ".join(f"{name} = {number(value)}" for name, value in element.operands.items())
+    return f"{operands} -> {'gradient ' if element.gradient else ''}{number(element.result)}"
 
 
 def _operand(operand: Operand) -> Text:
@@ -95,20 +98,28 @@ def _operand(operand: Operand) -> Text:
 
 def _stops(path: list[Link], cause: Cause | None) -> list[str]:
     """Where it began, the cause, and the points at which it changed its kind or entered the backward pass."""
-    links = [link for link in path if link is path[0] or (link.place.site.op_type and not _only_moves(link))]
-    stops: list[str] = []
-    shown, passed = None, 0
-    for link in links:
-        if shown is None or (len(stops) < _MOST_STOPS and _is_turn(shown, link, cause)):
-            stops += [plural(passed, "op")] * (passed > 1) + [_stop(link, shown)]
+    if not path:
+        return []
+    shown, passed = path[0], 0
+    stops = [_stop(shown) if cause or shown.place.site.op_type else _first_sight(shown)]
+    for link in path[1:]:
+        if not link.place.site.op_type or link.place.site.name in MOVES:
+            continue
+        if len(stops) < _MOST_STOPS and _is_turn(shown, link, cause):
+            stops += [*_passed(passed), _stop(link, shown)]
             shown, passed = link, 0
         else:
             passed += 1
-    return stops + [plural(passed, "op")] * (passed > 1)
+    return stops + _passed(passed)
 
 
-def _only_moves(link: Link) -> bool:
-    return link.place.site.name in MOVES
+def _passed(ops: int) -> list[str]:
+    return [plural(ops, "op")] if ops > 1 else []
+
+
+def _first_sight(link: Link) -> str:
+    """Of a value that was made outside the trace, which need not be data."""
+    return f"{link.kind} first seen at {line_of(link.place.site.stack)}"
 
 
 def _is_turn(shown: Link, link: Link, cause: Cause | None) -> bool:
@@ -117,9 +128,9 @@ def _is_turn(shown: Link, link: Link, cause: Cause | None) -> bool:
     return turns_nan or turns_back or (cause is not None and link.place.index == cause.place.index)
 
 
-def _stop(link: Link, previous: Link | None) -> str:
+def _stop(link: Link, previous: Link | None = None) -> str:
     site = link.place.site
     how = _HOW_INFINITY_TURNS.get(site.name) if previous and previous.kind != link.kind == "NaN" else None
     same_line = previous is not None and line_of(previous.place.site.stack) == line_of(site.stack)
     details = ", ".join(filter(None, [None if same_line else line_of(site.stack), how]))
-    return f"{link.kind} in {op_phrase(site)}" + f" ({details})" * bool(details)
+    return f"{link.kind} in {op_phrase(site)}" + (f" ({details})" if details else "")

@@ -11,6 +11,8 @@ import eagerdbg
 
 sys.path.insert(0, str(Path(__file__).parent))  # For `explain_programs`.
 
+_ERRORS = (RuntimeError, ValueError, LookupError, ArithmeticError)
+
 
 @pytest.fixture(scope="module")
 def _thawed_afterwards():
@@ -25,7 +27,7 @@ def record(tmp_path, _thawed_afterwards):
     def record_program(program, raises=False, **options):
         gc.freeze()  # Hides earlier programs' optimizers, and spares each recording a search of the whole heap.
         torch.manual_seed(0)
-        ending = pytest.raises((RuntimeError, ValueError, IndexError, KeyError)) if raises else contextlib.nullcontext()
+        ending = pytest.raises(_ERRORS) if raises else contextlib.nullcontext()
         with warnings.catch_warnings(), ending, eagerdbg.record(tmp_path / "trace", **options):
             warnings.simplefilter("ignore")
             program()

@@ -25,6 +25,13 @@ centre = np.nanmean(X, 0)
 spread = X.std(0)  # cause
 print(((np.where(np.isnan(X), centre, X) - centre) / spread).sum())
 """
+FORWARD_ALGORITHM = """
+moves = np.log(np.array([[0.9, 0.1, 0.0], [0.0, 0.9, 0.1], [0.0, 0.0, 1.0]]))
+paths = np.log(np.array([1.0, 0.0, 0.0]))[:, None] + moves
+top = paths.max(0)
+shifted = paths - top  # cause
+print((top + np.log(np.exp(shifted).sum(0))).max())
+"""
 VITERBI = """
 moves = np.log(np.array([[0.9, 0.1], [0.0, 1.0]]))
 best = np.log(np.array([1.0, 0.0]))
@@ -40,7 +47,11 @@ def explained(folder, source):
     return script, cli_json("explain", folder / "trace")
 
 
-@pytest.mark.parametrize(("source", "kind"), [(DIVERGES, "runaway-growth"), (MARKERS_LEAK, "missing-values-mixed")])
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [(DIVERGES, "runaway-growth"), (MARKERS_LEAK, "missing-values-mixed"), (FORWARD_ALGORITHM, "inf-minus-inf")],
+    ids=["diverges", "markers leak", "forward algorithm"],
+)
 def test_fault(tmp_path, source, kind):
     script, found = explained(tmp_path, source)
     assert (found["cause"]["line"], found["cause"]["kind"]) == (line_marked(script), kind)

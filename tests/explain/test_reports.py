@@ -3,6 +3,7 @@
 import json
 import math
 
+import numpy as np
 import pytest
 import torch
 from explain_programs import FAULTS, HEALTHY
@@ -60,6 +61,33 @@ def test_an_unrelated_exception_does_not_make_dropped_nans_a_fault(record):
 
     found = record(program, raises=True).explain()
     assert found.verdict == "healthy" and "KeyError" in found.context[0]
+
+
+def test_markers_that_a_library_refuses_are_a_fault(record):
+    def program():
+        labels = torch.tensor([1.0, math.nan])
+        train(model := mlp(), lambda step: model(batch()).square().mean())
+        np.asarray_chkfinite(labels.numpy())
+
+    found = record(program, raises=True).explain()
+    assert (found.cause.kind, found.cause.code) == ("bad-data", "labels = torch.tensor([1.0, math.nan])")
+    assert found.damage.what.startswith("the value on which the program failed")
+
+
+@pytest.mark.parametrize("last_words", [lambda: int(math.inf - math.inf), lambda: math.exp(1e3), lambda: 1 / 0.0])
+def test_a_run_that_dies_of_an_unrecorded_number_is_not_healthy(record, last_words):
+    def program():
+        decoys()
+        mlp()(batch())
+        last_words()
+
+    found = record(program, raises=True).explain()
+    assert found.verdict == "unknown" and found.context[0].startswith("the run ended with")
+
+
+def test_a_value_from_a_step_that_was_left_out_is_not_called_data(record):
+    report = repr(record(FAULTS["unit_vector_of_padding"].program, steps="4:").explain())
+    assert "NaN first seen at" in report and "the data" not in report
 
 
 def test_data_that_the_program_refuses_is_a_fault(record):

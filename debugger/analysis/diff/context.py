@@ -11,8 +11,8 @@ from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting, Setting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.phrases import listing
-from eagerdbg.analysis.wording import plural
 from eagerdbg.log.layout import WRITTEN, Owner
+from eagerdbg.text import plural
 from eagerdbg.trace.trace import Trace
 
 

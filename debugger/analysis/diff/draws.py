@@ -9,8 +9,9 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.wording import line_of, plural
+from eagerdbg.analysis.wording import line_of
 from eagerdbg.log.layout import Owner
+from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site
 

@@ -13,8 +13,8 @@ from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.growth import growth_by_module, growth_by_step
 from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.analysis.diff.search import find_parting
-from eagerdbg.analysis.wording import plural
 from eagerdbg.log.layout import VIEW
+from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.processes import working_processes
 from eagerdbg.trace.trace import Trace

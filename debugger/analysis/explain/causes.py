@@ -7,22 +7,24 @@ import numpy as np
 from eagerdbg.analysis.explain import inputs, masks
 from eagerdbg.analysis.explain.derivatives import BEFORE_NOT_AFTER, reason_in_any_phase
 from eagerdbg.analysis.explain.findings import Cause
-from eagerdbg.analysis.explain.growth import Runaway, find_runaway
 from eagerdbg.analysis.explain.harm import Harm, Harms
-from eagerdbg.analysis.explain.overflows import trace_size, with_source_of_size
+from eagerdbg.analysis.explain.overflows import find_swelling, with_source_of_size
 from eagerdbg.analysis.explain.route import Hop, hops_to
+from eagerdbg.analysis.explain.runaway import Runaway, find_runaway
 from eagerdbg.analysis.explain.scans import spoiled_derivative
 from eagerdbg.analysis.explain.scene import Scene
+from eagerdbg.analysis.explain.sources import line_that_made
 from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.analysis.wording import line_of, number, op_at_line, op_phrase
 from eagerdbg.blame import Source, most_suspect
-from eagerdbg.families import is_single_op
+from eagerdbg.families import EXPONENTIALS, is_single_op
 from eagerdbg.log.layout import INF, NAN, Role
 from eagerdbg.trace.model import Execution
 from eagerdbg.trace.trace import Trace
 
 _READS_EXAMINED = 32
-_MAX_DETOURS = 16
+_MAX_DETOURS = 16  # Causes behind causes, as through a Python number or nan_to_num.
+_INPUTS_EXAMINED = 16
 
 
 def find_cause(harms: Harms, harm: Harm, detours: int = _MAX_DETOURS) -> Cause | None:
@@ -77,7 +79,7 @@ def _computed(harms: Harms, harm: Harm, detours: int) -> Cause | None:
         cause = replace(cause, place=cause.place.in_phase("optimizer"))
     cause = _with_rewrite(scene, cause)
     if mask:
-        cause = cause.adding(f"; the mask is written at {masks.line_that_made(trace, trace.tensor(mask))}")
+        cause = cause.adding(f"; the mask is written at {line_that_made(trace, trace.tensor(mask))}")
     revival = next((hop for hop in hops if hop.tensor.id == blame.revived and hop.execution.site.derivative), None)
     if revival and not cause.place.site.derivative and _has_loss_between(trace, scene.execution, revival.execution):
         return _discarded(trace, cause, scene.execution, revival)
@@ -116,21 +118,29 @@ def _discarded(trace: Trace, cause: Cause, origin: Execution, revival: Hop) -> C
 
 def _behind_overflow(harms: Harms, harm: Harm, scene: Scene, cause: Cause, detours: int) -> Cause:
     """What made the operands so large, where the trace shows that."""
-    trace, swelling = harms.trace, trace_size(scene)
+    trace, swelling = harms.trace, find_swelling(scene)
     effect = f"{op_at_line(scene.execution.site)} overflows"
     last = swelling.tensors[-1] if swelling.tensors else None
     if last and inputs.allocation_of(trace, last) and (unwritten := inputs.uninitialised(trace, last)):
         return unwritten.adding(f"; then {effect}")
-    for clipped in swelling.producers[-1:] if detours else ():
-        if clipped.site.name == "nan_to_num" and clipped.inputs:
-            blames = harms.lineage.blames(clipped.inputs[0])
-            infinity = most_suspect(each for kind, each in blames.items() if kind & INF and each.source > Source.MASK)
-            earlier = infinity and Harm(harm.mark._replace(tensor=clipped.inputs[0], name=""), infinity)
-            if earlier and (found := find_cause(harms, earlier, detours - 1)):
-                return found.adding(f". {op_at_line(clipped.site)} turns inf into the largest number, and {effect}")
-    if runaway := find_runaway(trace, scene.execution):
+    first = swelling.producers[-1] if swelling.producers else None
+    if first and detours and (found := _behind_nan_to_num(harms, harm, first, detours - 1)):
+        return found.adding(f". {op_at_line(first.site)} turns inf into the largest number, and {effect}")
+    # After an exponential every rise looks sudden, so the growth is judged by what went into it.
+    exponential = next((each for each in swelling.producers if each.site.name in EXPONENTIALS), None)
+    if runaway := find_runaway(trace, exponential or scene.execution):
         return _runaway(runaway, effect, scene.execution.step)
     return with_source_of_size(trace, cause, swelling)
+
+
+def _behind_nan_to_num(harms: Harms, harm: Harm, execution: Execution, detours: int) -> Cause | None:
+    """The cause of the infinity that this op replaced, if it is one that does so."""
+    if execution.site.name != "nan_to_num" or not execution.inputs:
+        return None
+    given = execution.inputs[0]
+    blames = harms.lineage.blames(given)
+    infinity = most_suspect(each for kind, each in blames.items() if kind & INF and each.source > Source.MASK)
+    return infinity and find_cause(harms, Harm(harm.mark._replace(tensor=given, name=""), infinity), detours)
 
 
 def _runaway(runaway: Runaway, effect: str, step: int) -> Cause:
@@ -170,5 +180,5 @@ def _samples(scene: Scene) -> tuple[int, ...]:
     if not rows or execution.site.phase == "optimizer":
         return ()
     given = marks["id"][(marks["role"] == Role.INPUT) & (marks["step"] == execution.step)]
-    batches = {trace.tensor(each).spec.shape[:1] for each in np.unique(given)[:16].tolist()}
+    batches = {trace.tensor(each).spec.shape[:1] for each in np.unique(given)[:_INPUTS_EXAMINED].tolist()}
     return rows if scene.result.spec.shape[:1] in batches and not trace.name_of(scene.result) else ()

@@ -6,12 +6,13 @@ from eagerdbg.analysis.explain.findings import Reason
 from eagerdbg.analysis.explain.reasons import reason_for
 from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.wording import line_of, number, spoken
-from eagerdbg.families import LOGARITHMS
+from eagerdbg.families import LOG_SUMS, LOGARITHMS
 from eagerdbg.vocabulary import derivative_name
 
 BEFORE_NOT_AFTER = "Do that before the op: masking its result is not enough"
 _CLAMP_FROM_ZERO = "clamp the input away from 0, or add a small epsilon to it"
 _SEPARATE = "add a little noise to the diagonal, or use only the eigenvalues or singular values"
+_DECOMPOSITIONS = ("eig", "eigh", "svd")
 _TINY = 1e-12  # A derivative that overflows at a smaller input does so because of its pole.
 
 # Forward op: where its gradient is not defined, and the fix.
@@ -48,7 +49,7 @@ def reason_in_any_phase(scene: Scene) -> Reason:
         return _mask_in_gradient(scene, name, inner)
     values = scene.forward_values_at(scene.positions[0]) if scene.positions else {}
     if inner.kind in ("power-of-negative", "root-of-negative", "log-of-negative"):
-        given = f" ({_listing(values)})" if values else ""
+        given = f" ({_told(values)})" if values else ""
         text = f"the input is outside the domain of {name}{scene.where}{given}, so its gradient there is NaN"
         return Reason(inner.kind, text, f"clamp the input into the domain of {name}. {BEFORE_NOT_AFTER}")
     if name in _SINGULAR_POINTS and (inner.kind != "overflow" or _is_near_pole(scene, name, values)):
@@ -60,7 +61,7 @@ def reason_in_any_phase(scene: Scene) -> Reason:
 
 def _is_near_pole(scene: Scene, name: str, values: dict[str, float]) -> bool:
     """For a derivative that overflowed."""
-    if values or name in ("eig", "eigh", "svd"):
+    if values or name in _DECOMPOSITIONS:
         return not values or any(abs(each) < _TINY for each in values.values())
     # With no values to go by: in a wide type, a gradient is far more often at a pole than out of range.
     huge = any(1 / _TINY < abs(operand.norm) < math.inf for operand in scene.operands)
@@ -68,22 +69,20 @@ def _is_near_pole(scene: Scene, name: str, values: dict[str, float]) -> bool:
 
 
 def _mask_in_gradient(scene: Scene, name: str, inner: Reason) -> Reason:
-    if name in ("logsumexp", "logaddexp", "logcumsumexp"):
+    if name in LOG_SUMS:
         text = f"a fully masked row: every entry is -inf{scene.where}, and the gradient of {name} computes inf - inf"
         fix = f"mask with a large finite number, or drop the fully masked rows before {name}, not after it"
         return Reason("fully-masked-row", text, fix)
-    text = (
-        f"{inner.text}: the gradient of {spoken(name)} uses its infinite operand, even where the result is masked out"
-    )
+    text = f"{inner.text}: the gradient of {spoken(name)} uses its infinite operand even where the result is masked out"
     return Reason(inner.kind, text, f"apply the mask after {spoken(name)}, or mask with a large finite number")
 
 
 def _singular_point(scene: Scene, name: str, inner: Reason, values: dict[str, float]) -> Reason:
     condition, fix = _SINGULAR_POINTS[name]
     if inner.kind == "overflow" and values:
-        condition = _listing(values)
+        condition = _told(values)
     text = f"{condition}{scene.where}; the gradient of {name} there is infinite"
-    if inner.kind == "zero-over-zero" and name not in ("eig", "eigh", "svd"):
+    if inner.kind == "zero-over-zero" and name not in _DECOMPOSITIONS:
         text, fix = f"{text}, and NaN even where the loss ignores that element", f"{fix}. {BEFORE_NOT_AFTER}"
     return Reason("infinite-gradient", text, fix)
 
@@ -97,10 +96,12 @@ def _gradient_overflow(scene: Scene, name: str, inner: Reason, values: dict[str,
         fix = "run this op in float32 or bfloat16, or scale the loss down"
     else:
         fix = "gradients are exploding: shorten or normalise the chain of layers or time steps, or scale the loss down"
-    return Reason(inner.kind, text + f", where {_listing(values)}" * (name in _SINGULAR_POINTS and bool(values)), fix)
+    if name in _SINGULAR_POINTS and values:
+        text += f", where {_told(values)}"
+    return Reason(inner.kind, text, fix)
 
 
-def _listing(values: dict[str, float]) -> str:
-    return " and ".join(
-        f"{name if len(name) == 1 else f'the {name}'} is {number(each)}" for name, each in values.items()
-    )
+def _told(values: dict[str, float]) -> str:
+    """`the base is 0 and the exponent is 2`, or `x is 0`."""
+    named = {name if len(name) == 1 else f"the {name}": value for name, value in values.items()}
+    return " and ".join(f"{name} is {number(value)}" for name, value in named.items())

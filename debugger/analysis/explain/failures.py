@@ -2,11 +2,14 @@
 
 import re
 
+import numpy as np
+
 from eagerdbg.analysis.explain.findings import Cause, Operand
 from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
+from eagerdbg.analysis.explain.sources import original_of
 from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.families import MOVES
-from eagerdbg.trace.model import Execution, Tensor
+from eagerdbg.trace.model import Execution, Site, Tensor
 from eagerdbg.trace.trace import Trace
 
 LISTED_OPERANDS = 8
@@ -40,6 +43,18 @@ _ERRORS = [
     ),
     (r"", "op-error", "check the operands against what the message asks for"),
 ]
+_NAMES_A_NAN = re.compile(r"\b(nans?|infs?|infinit(e|y|ies)|non-?finite|not finite)\b", re.IGNORECASE)
+# What Python raises where an array would hold a NaN or an infinity.
+_BAD_ARITHMETIC = re.compile(r"^(FloatingPoint|Overflow|ZeroDivision)Error|math domain error")
+
+
+def died_of_a_nan(trace: Trace) -> bool:
+    """Whether the error that ended the run speaks of a NaN or an infinity."""
+    return _NAMES_A_NAN.search(trace.notes.end.error) is not None
+
+
+def died_of_arithmetic(trace: Trace) -> bool:
+    return _BAD_ARITHMETIC.search(trace.notes.end.error) is not None
 
 
 def fatal_failure(trace: Trace) -> Cause | None:
@@ -59,23 +74,13 @@ def _cause(trace: Trace, execution: Execution, error: str) -> Cause:
 
 
 def _operand(trace: Trace, failed: Execution, tensor: Tensor) -> Operand:
+    def is_added_by_the_framework(site: Site) -> bool:
+        """As the transposes and reshapes inside the failing call are."""
+        return site.name == "identity" or (site.name in MOVES and site.stack.frames == failed.site.stack.frames)
+
     devices = {trace.tensor(each).spec.device for each in failed.inputs[:LISTED_OPERANDS]}
-    name = trace.name_of(tensor)
-    description = str(tensor.spec) + f" on {tensor.spec.device}" * (len(devices) > 1) + f", {name}" * bool(name)
-    written = _as_written(trace, failed, tensor)
-    made = place_of(trace, written)
-    if name:  # Its last update says nothing about its shape or type: its allocation does.
-        made = place_of(
-            trace, trace.tensor(int(trace.tensors["id"][(trace.tensors["storage"] == tensor.storage).argmax()]))
-        )
-    return Operand(tensor.id, description, made)
-
-
-def _as_written(trace: Trace, failed: Execution, tensor: Tensor) -> Tensor:
-    """Before the transposes and reshapes that the framework adds inside the failing call."""
-    while (producer := trace.producer(tensor)) and producer.site.name in MOVES and producer.inputs:
-        inside_call = producer.site.stack.frames == failed.site.stack.frames or producer.site.name == "identity"
-        if not inside_call or producer.inputs[0] >= tensor.id:
-            break
-        tensor = trace.tensor(producer.inputs[0])
-    return tensor
+    description = f"{tensor.spec} on {tensor.spec.device}" if len(devices) > 1 else str(tensor.spec)
+    if name := trace.name_of(tensor):  # Its last update says nothing about its shape or type: its allocation does.
+        allocation = int(trace.tensors["id"][np.argmax(trace.tensors["storage"] == tensor.storage)])
+        return Operand(tensor.id, f"{description}, {name}", place_of(trace, trace.tensor(allocation)))
+    return Operand(tensor.id, description, place_of(trace, original_of(trace, tensor, is_added_by_the_framework)))

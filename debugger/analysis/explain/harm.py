@@ -9,18 +9,19 @@ import numpy as np
 from eagerdbg import blame
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.scans import flags_of, rows_named
-from eagerdbg.analysis.explain.scene import is_made_from_constants
+from eagerdbg.analysis.explain.sources import is_made_from_constants
 from eagerdbg.analysis.places import place_of
 from eagerdbg.blame import Blame
 from eagerdbg.families import IGNORES_NAN
 from eagerdbg.log.layout import Role
-from eagerdbg.trace.columns import Column
+from eagerdbg.trace.columns import MAX_NUMBER, Column
 from eagerdbg.trace.model import Mark
 from eagerdbg.trace.trace import Trace
 
 MANY_MARKS = 500  # Past this, those that only repeat an earlier one are not examined.
 _LASTING_ROLES = [Role.PARAMETER, Role.BUFFER, Role.LOSS, Role.OUTPUT]
 _LAST_OPS = 32
+_LAST_READS = 4  # In ops before the end.
 _NAN_AWARE_CALL = re.compile(rf"\b({'|'.join(sorted(IGNORES_NAN))})\(")
 
 
@@ -30,12 +31,14 @@ class Harm(NamedTuple):
 
 
 class Harms:
-    def __init__(self, trace: Trace, lineage: Lineage) -> None:
+    """The marks on non-finite tensors, judged by the role that each tensor played."""
+
+    def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.lineage = lineage
+        self.lineage = Lineage(trace)
         marks = trace.tables["marks"]
         flags = flags_of(trace, marks["id"])
-        self._rows = np.flatnonzero(flags)  # Of the marks on non-finite tensors.
+        self._rows = np.flatnonzero(flags)
         self._flags, self._roles, self._steps = flags[self._rows], marks["role"][self._rows], marks["step"][self._rows]
         self.skipped_steps: set[int] = set(np.unique(marks["step"][marks["role"] == Role.REJECTED]).tolist())
         self._skipped = np.isin(self._steps, list(self.skipped_steps))
@@ -43,9 +46,9 @@ class Harms:
     def lasting(self) -> Harm | None:
         """The first harm to the model or its loss, or else the value on which the program failed."""
         applied = (self._roles == Role.GRADIENT) & ~self._skipped
-        return next(self._harms(np.isin(self._roles, _LASTING_ROLES) | applied), None) or next(self.fatal(), None)
+        return next(self._harms(np.isin(self._roles, _LASTING_ROLES) | applied), None) or next(self._fatal(), None)
 
-    def fatal(self) -> Iterator[Harm]:
+    def _fatal(self) -> Iterator[Harm]:
         """Not the NaNs that the program had just looked for in order to leave them out."""
         rows = rows_named(self.trace, IGNORES_NAN | {"where"}, max(len(self.trace) - _LAST_OPS, 0)).tolist()
         handled = {tensor for row in rows for tensor in self.trace.execution_at(row).inputs}
@@ -54,6 +57,13 @@ class Harms:
     def read_out(self) -> Harm | None:
         """The first harm to a number that left the computation."""
         return next(filter(self._is_unhandled, self._harms(self._roles == Role.READ)), None)
+
+    def handed_over(self) -> Harm | None:
+        """For a program that died of a NaN outside any op: what it read out just before, even as a mere marker."""
+        since = int(self.trace.ops["index"][-_LAST_READS:].min(initial=MAX_NUMBER))
+        wanted = (self._roles == Role.READ) & (self.trace.tables["marks"]["index"][self._rows] >= since)
+        marks = map(self.trace.mark_at, self._rows[wanted][::-1].tolist())
+        return next(filter(None, (self.judge(mark._replace(role=Role.FATAL)) for mark in marks)), None)
 
     def reads_before(self, index: int, count: int) -> list[Harm]:
         """The latest first."""

@@ -7,12 +7,12 @@ import numpy as np
 from eagerdbg.analysis.explain.findings import Cause, Reason
 from eagerdbg.analysis.explain.harm import Harm
 from eagerdbg.analysis.explain.lineage import Lineage
-from eagerdbg.analysis.explain.masks import line_that_made
 from eagerdbg.analysis.explain.route import Hop, hops_to, until_mixed
-from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_at, rows_named, spoiled_derivative
-from eagerdbg.analysis.explain.scene import Scene, holds_truth_values
+from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_from, rows_named, spoiled_derivative
+from eagerdbg.analysis.explain.scene import Scene
+from eagerdbg.analysis.explain.sources import holds_truth_values, line_that_made
 from eagerdbg.analysis.places import Place, place_of
-from eagerdbg.analysis.wording import op_phrase
+from eagerdbg.analysis.wording import UNINITIALISED_FIX, op_phrase
 from eagerdbg.families import ELEMENTWISE, ENTRIES, FINITENESS_TESTS, IGNORES_NAN, MOVES
 from eagerdbg.log.layout import BLANK, KIND_NAMES, NAN, Arrival
 from eagerdbg.trace.model import Execution, Tensor
@@ -21,7 +21,7 @@ from eagerdbg.trace.trace import Trace
 _TESTS_EXAMINED = 24
 
 
-def cause_at(trace: Trace, tensor: Tensor, reason: Reason) -> Cause | None:
+def _cause_at(trace: Trace, tensor: Tensor, reason: Reason) -> Cause | None:
     place = place_of(trace, tensor)
     return Cause(place, *reason) if place else None
 
@@ -41,7 +41,7 @@ def uninitialised(trace: Trace, tensor: Tensor) -> Cause | None:
         f"uninitialised memory: {trace.name_of(tensor) or f'this {allocation.spec} tensor'} is allocated here and "
         f"not fully written, and holds {held} when it is read at {line_that_made(trace, tensor)}"
     )
-    return cause_at(trace, allocation, Reason("uninitialised", text, "initialise all of it, or allocate it with zeros"))
+    return _cause_at(trace, allocation, Reason("uninitialised", text, UNINITIALISED_FIX))
 
 
 def from_the_data(lineage: Lineage, harm: Harm) -> Cause | None:
@@ -59,7 +59,7 @@ def _negative_determinant(trace: Trace, hops: list[Hop]) -> Cause | None:
     if not hops:
         return None
     filled = hops[0].execution
-    row = row_at(trace, filled.index)
+    row = row_from(trace, filled.index)
     for execution in map(trace.execution_at, rows_named(trace, ("slogdet",), max(row - 4, 0), row).tolist()):
         if execution.site.stack.frames == filled.site.stack.frames:
             text = "log of a negative number: the determinant is negative"
@@ -109,7 +109,7 @@ def _is_looked_for(lineage: Lineage, origin: Tensor, leak: Hop) -> bool:
     trace, made = lineage.trace, line_that_made(lineage.trace, origin)
     rows, tested = first_operands(trace, rows_named(trace, FINITENESS_TESTS | IGNORES_NAN))
     with_nans = np.flatnonzero(flags_of(trace, tested) & NAN)
-    middle = int(rows[with_nans].searchsorted(row_at(trace, leak.execution.index)))
+    middle = int(rows[with_nans].searchsorted(row_from(trace, leak.execution.index)))
     for position in with_nans[max(middle - _TESTS_EXAMINED, 0) : middle + 2].tolist():
         blame, row = lineage.blames(int(tested[position]))[NAN], int(rows[position])
         verdicts = trace.ops["first_output"][rows_named(trace, ("any", "all"), row, row + 6)].tolist()
@@ -124,7 +124,7 @@ def _bad_data(trace: Trace, origin: Tensor, harm: Harm, hops: list[Hop]) -> Caus
     what = f"{trace.name_of(origin) or (origin.spec if origin.spec.shape_known else 'it')} holds {origin.health}"
     if origin.sighting and origin.sighting.arrival is Arrival.CHANGED:
         text = f"{what}, written by code that dispatches no op, such as a custom kernel or NumPy through shared memory"
-        return cause_at(trace, origin, Reason("unseen-write", text, f"look for the {kind} in the code that fills it"))
+        return _cause_at(trace, origin, Reason("unseen-write", text, f"look for the {kind} in the code that fills it"))
     if producer and producer.site.name not in ENTRIES:
         text = f"{op_phrase(producer.site)} is given a Python number that is NaN, and nothing removes it later"
         fix = "check how that number is computed"
@@ -132,7 +132,7 @@ def _bad_data(trace: Trace, origin: Tensor, harm: Harm, hops: list[Hop]) -> Caus
             fix = "check the learning rate and its schedule, then the optimizer's other settings"
         elif producer.site.name not in ELEMENTWISE:
             fix = "if it marks missing values, replace or drop them before they are used; if not, " + fix
-        return cause_at(trace, origin, Reason("nan-argument", text, fix))
+        return _cause_at(trace, origin, Reason("nan-argument", text, fix))
     text = f"the data is already bad when it enters: {what}"
     fix = f"fix the code or the file that makes it (a 0/0 in scaling, a missing value), or drop or replace the {kind}s"
     if harm.mark.name and all(hop.execution.site.name in MOVES | ENTRIES | {"cast"} for hop in hops):
@@ -141,5 +141,5 @@ def _bad_data(trace: Trace, origin: Tensor, harm: Harm, hops: list[Hop]) -> Caus
     place = place_of(trace, origin)
     scene = Scene(trace, producer, origin, harm.blame.kind) if producer else None
     if scene and scene.positions and origin.spec.size > 1:
-        text += f", {'the first ' * (scene.count > 1)}at {list(scene.positions[0])}"
+        text += f", {'the first at' if scene.count > 1 else 'at'} {list(scene.positions[0])}"
     return Cause(place.in_phase("data"), "bad-data", text, fix) if place else None

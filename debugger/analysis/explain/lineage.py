@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from eagerdbg import blame
-from eagerdbg.analysis.explain.scans import Habits, row_at
+from eagerdbg.analysis.explain.scans import Habits, row_from
 from eagerdbg.blame import Blame, Blames, Operation, Source, Suspect
 from eagerdbg.families import lane_operands
 from eagerdbg.log.layout import NONFINITE, Arrival
@@ -59,6 +59,7 @@ class Lineage:
         visits: list[_Visit] = []
         found, queue = {number: self.trace.tensor(number)}, [-number]
         met: Counter[object] = Counter()
+        # Many walks that are each short of the limit add up too.
         patience = LONG_WALK if len(self._known) < 3 * LONG_WALK else LONG_WALK // 50
         while queue:
             tensor = found[-heapq.heappop(queue)]
@@ -77,7 +78,7 @@ class Lineage:
 
     def _earlier_twin(self, tensor: Tensor, producer: Execution) -> Tensor | None:
         slot = tensor.id - producer.outputs[0]
-        for row in self.habits.earlier_twins(row_at(self.trace, producer.index))[:_TWINS_TRIED].tolist():
+        for row in self.habits.earlier_twins(row_from(self.trace, producer.index))[:_TWINS_TRIED].tolist():
             twin = self.trace.tensor(int(self.trace.ops["first_output"][row]) + slot)
             if twin.id < tensor.id and not (twin.flags ^ tensor.flags) & NONFINITE:
                 return twin
@@ -102,7 +103,7 @@ class Lineage:
             producer.site.name,
             producer.site.phase == "backward",
             blame.constant_kinds(self.trace.arguments(producer)),
-            self.habits.kinds_before(row_at(self.trace, producer.index)),
+            self.habits.kinds_before(row_from(self.trace, producer.index)),
         )
         blames = blame.blame_result(op, _suspect(tensor), tainted)
         if all(parent.storage for parent in parents):

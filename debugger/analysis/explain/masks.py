@@ -5,18 +5,14 @@ import math
 from eagerdbg.analysis.explain.findings import Cause
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.route import Hop, hops_to, until_mixed
-from eagerdbg.analysis.explain.scene import Scene, holds_truth_values, is_made_from_constants
+from eagerdbg.analysis.explain.scene import Scene
+from eagerdbg.analysis.explain.sources import holds_truth_values, is_made_from_constants, line_that_made, maker_of
 from eagerdbg.analysis.places import Place, place_of
-from eagerdbg.analysis.wording import line_of, op_phrase
-from eagerdbg.families import LOGARITHMS, PRODUCTS, SOFTMAXES
-from eagerdbg.log.layout import NAN
-from eagerdbg.trace.model import Tensor
+from eagerdbg.analysis.wording import op_phrase
+from eagerdbg.families import LOG_SUMS, LOGARITHMS, PRODUCTS, SOFTMAXES
+from eagerdbg.log.layout import NAN, NEG_INF
+from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
-
-
-def line_that_made(trace: Trace, tensor: Tensor) -> str:
-    place = place_of(trace, tensor)
-    return line_of(place.site.stack) if place else "an unknown line"
 
 
 def masked_entry_used(trace: Trace, mask: Tensor, hops: list[Hop]) -> Cause | None:
@@ -63,12 +59,23 @@ def spread_earlier(lineage: Lineage, scene: Scene, mask: int) -> Cause | None:
 
 
 def row_masked_by_logarithm(trace: Trace, hops: list[Hop]) -> Hop | None:
-    """`scores + log(keep)` is a way to write a mask. This is the softmax in which it left a row empty."""
-    origin, turn = hops[0], next((hop for hop in hops if hop.kind == NAN), hops[0])
-    if origin.execution.site.name not in LOGARITHMS or turn.execution.site.name not in SOFTMAXES:
+    """The log of a table that holds zeros is a way to write a mask. This is the op in which it left a row empty."""
+    origin, turn = hops[0], next((hop for hop in hops if hop.kind == NAN), None)
+    if turn is None or origin.kind != NEG_INF or origin.execution.site.name not in LOGARITHMS:
         return None
     if not is_made_from_constants(trace, origin.tensor):
         return None
+    added = any(hop.execution.site.name == "add" for hop in hops[: hops.index(turn)])
+    if added and _subtracts_the_maximum(trace, turn.execution):
+        return turn
     keep = trace.tensor(origin.execution.inputs[0])
     only_ones = math.isclose(keep.norm * keep.norm, keep.spec.size - origin.tensor.counts.neg_inf, rel_tol=1e-5)
-    return turn if only_ones or holds_truth_values(trace, keep) else None
+    return turn if turn.execution.site.name in SOFTMAXES and (only_ones or holds_truth_values(trace, keep)) else None
+
+
+def _subtracts_the_maximum(trace: Trace, execution: Execution) -> bool:
+    """As a hand-written logsumexp or softmax does, and the derivative of the framework's own."""
+    if execution.site.name != "sub" or len(execution.inputs) < 2:
+        return False
+    maker = maker_of(trace, trace.tensor(execution.inputs[1]))
+    return maker is not None and maker.site.name in LOG_SUMS | {"max", "maximum"}

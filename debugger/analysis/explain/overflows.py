@@ -3,21 +3,23 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from operator import itemgetter
 from typing import NamedTuple
 
 from eagerdbg.analysis.explain.findings import Cause, Reason
 from eagerdbg.analysis.explain.scene import Scene
+from eagerdbg.analysis.explain.sources import source_of
 from eagerdbg.analysis.places import place_of
 from eagerdbg.analysis.wording import line_of, number, op_at_line, spoken
 from eagerdbg.families import ELEMENTWISE, EXPONENTIALS
-from eagerdbg.log.dtypes import LARGEST_FINITE
+from eagerdbg.log.dtypes import LARGEST_FINITE, is_inexact
 from eagerdbg.log.layout import NAN, NEG_INF, VIEW
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 
 _MAX_HOPS = 400
 _MANY_PASSES = 5
-_MODEST = 30
+_MODEST = 30  # A norm that calls for no explanation.
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 
 
@@ -28,8 +30,11 @@ def overflow(scene: Scene) -> Reason | None:
     norms = [abs(each.norm) for each in scene.operands if math.isfinite(each.norm)]
     if scene.kind == NAN and max(elements + norms, default=0) < math.sqrt(limit) / 100:
         return None
-    size = f" as large as {number(max(elements))}" if elements else f" of norm up to {number(max(norms, default=None))}"
-    what = _formula(scene) or f"the result of {spoken(scene.name)}" + f", on operands{size}," * bool(elements or norms)
+    what = _formula(scene)
+    if not what and (elements or norms):
+        size = f"as large as {number(max(elements))}" if elements else f"of norm up to {number(max(norms))}"
+        what = f"the result of {spoken(scene.name)}, on operands {size},"
+    what = what or f"the result of {spoken(scene.name)}"
     bound = f"the largest {dtype}, {limit:.5g}" if math.isfinite(limit) else "the range of its type"
     return Reason("overflow", f"{dtype} overflow{scene.where}: {what} is beyond {bound}", _fix(scene, dtype, limit))
 
@@ -47,9 +52,7 @@ def _formula(scene: Scene) -> str:
 def _fix(scene: Scene, dtype: str, limit: float) -> str:
     if scene.name in EXPONENTIALS:
         bound = math.floor(math.log(limit)) if math.isfinite(limit) else 80
-        return (
-            f"clamp the exponent to well below {bound}, or use a stable form: softmax, logsumexp, softplus or sigmoid"
-        )
+        return f"clamp the exponent to well below {bound}, or use a stable form such as softmax, logsumexp or softplus"
     values = [each for each in (scene.number(0), scene.number(1)) if each is not None]
     if scene.kind == NEG_INF and scene.name == "add" and min(values, default=0) < -limit / 2:
         return "this adds to a mask that is already the lowest number: combine masks as booleans, and fill once"
@@ -63,9 +66,8 @@ def _fix(scene: Scene, dtype: str, limit: float) -> str:
 
 
 def _is_power_of_ten(value: float) -> bool:
-    return (
-        math.isfinite(value) and abs(value) > 1e4 and abs(math.log10(abs(value)) - round(math.log10(abs(value)))) < 1e-6
-    )
+    """A large round number, such as -1e9, is a mask's stand-in for -inf."""
+    return 1e4 < abs(value) < math.inf and abs(math.remainder(math.log10(abs(value)), 1)) < 1e-6
 
 
 class Swelling(NamedTuple):
@@ -75,12 +77,12 @@ class Swelling(NamedTuple):
     producers: list[Execution]  # One fewer if the last tensor came from outside.
 
 
-def trace_size(scene: Scene) -> Swelling:
+def find_swelling(scene: Scene) -> Swelling:
     """Follows the largest operand back, until the values are of a modest size or come from outside."""
     trace, swelling = scene.trace, Swelling([], [])
-    tensor = max(scene.operands, key=_size, default=None)
-    modest = max(math.sqrt(_size(tensor)), _MODEST) if tensor and math.isfinite(_size(tensor)) else 1e4
-    while tensor is not None and _size(tensor) > modest and len(swelling.tensors) < _MAX_HOPS:
+    size, tensor = _largest(trace, scene.execution)
+    modest = max(math.sqrt(size), _MODEST) if math.isfinite(size) else 1e4
+    while tensor is not None and size > modest and len(swelling.tensors) < _MAX_HOPS:
         swelling.tensors.append(tensor)
         producer = trace.producer(tensor)
         if producer is None:
@@ -88,15 +90,23 @@ def trace_size(scene: Scene) -> Swelling:
         swelling.producers.append(producer)
         if producer.site.name == "nan_to_num" or trace.name_of(tensor):
             break
-        tensor = max(map(trace.tensor, producer.inputs), key=_size, default=None)
+        size, tensor = _largest(trace, producer)
     return swelling
 
 
-def _size(tensor: Tensor) -> float:
-    """A part of a tensor has no norm of its own, and may hold the large values."""
-    if math.isnan(tensor.norm):
-        return math.inf if tensor.flags & VIEW and tensor.spec.dtype.startswith(("float", "bfloat")) else 0.0
-    return 0.0 if tensor.nonfinite else abs(tensor.norm)
+def _largest(trace: Trace, execution: Execution) -> tuple[float, Tensor | None]:
+    sized = [(_size(trace, operand), operand) for operand in map(trace.tensor, execution.inputs)]
+    return max(sized, key=itemgetter(0), default=(0.0, None))
+
+
+def _size(trace: Trace, tensor: Tensor) -> float:
+    """A part of a tensor has no norm of its own, and may hold all the large values of the whole."""
+    while math.isnan(tensor.norm) and tensor.flags & VIEW and is_inexact(tensor.spec.dtype):
+        whole = source_of(trace, tensor)
+        if whole is None:
+            return math.inf
+        tensor = whole
+    return 0.0 if tensor.nonfinite or math.isnan(tensor.norm) else abs(tensor.norm)
 
 
 def with_source_of_size(trace: Trace, cause: Cause, swelling: Swelling) -> Cause:
@@ -114,7 +124,6 @@ def with_source_of_size(trace: Trace, cause: Cause, swelling: Swelling) -> Cause
     only_many = abs(last.norm) < _MODEST * math.sqrt(last.spec.size)  # Its norm comes from its number of elements.
     if only_many or place.site.stack.user_frame == cause.place.site.stack.user_frame:
         return cause
-    how = (
-        f"enter at {line_of(place.site.stack)}" if place.site.phase == "data" else f"come from {op_at_line(place.site)}"
-    )
-    return cause.adding(f"; the large values {how}")
+    if place.site.phase == "data":
+        return cause.adding(f"; the large values enter at {line_of(place.site.stack)}")
+    return cause.adding(f"; the large values come from {op_at_line(place.site)}")

@@ -25,12 +25,13 @@ _DOMAINS = {
     "lgamma": "(0, inf)",
     "logit": "(0, 1)",
 }
+_INVERSES = {"atanh": "tanh", "logit": "sigmoid"}
 # The gap between 1 and the number below it.
 _RESOLUTIONS = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
 
 
 def reason_for(scene: Scene) -> Reason:
-    specific = _BY_OP.get(scene.name, lambda scene: None)(scene)
+    specific = _BY_OP[scene.name](scene) if scene.name in _BY_OP else None
     return specific or _empty_reduction(scene) or _infinities_meet(scene) or overflow(scene) or _unexplained(scene)
 
 
@@ -40,7 +41,7 @@ def _made_by(scene: Scene, argument: int, noun: str) -> str:
     if not makers or scene.execution.site.phase != "forward" or not makers[0].inputs:
         return ""
     site = makers[0].site
-    elsewhere = f" at {line_of(site.stack)}" * (line_of(site.stack) != line_of(scene.execution.site.stack))
+    elsewhere = "" if line_of(site.stack) == line_of(scene.execution.site.stack) else f" at {line_of(site.stack)}"
     return f"; the {noun} comes from {spoken(site.name)}{elsewhere}{_lost_guard(scene, argument)}"
 
 
@@ -67,7 +68,8 @@ def _division(scene: Scene, top: int = 0, bottom: int = 1) -> Reason | None:
         return None
     kind, what = "zero-over-zero", "0/0"
     if scene.kind != NAN:
-        kind, what = "division-by-zero", "division by zero" + f" ({number(numerator)}/0)" * (numerator is not None)
+        given = "" if numerator is None else f" ({number(numerator)}/0)"
+        kind, what = "division-by-zero", f"division by zero{given}"
     if scene.execution.site.phase == "optimizer":
         return _zero_in_optimizer(scene, kind, what)
     text = f"{what}: the divisor is exactly 0{scene.where}{_made_by(scene, bottom, 'divisor')}"
@@ -78,9 +80,8 @@ def _can_only_be_a_zero(scene: Scene) -> bool:
     """With no values to look at: in a wide type, a quotient of modest numbers hardly ever overflows."""
     if scene.kind == NAN:
         return not any(operand.flags & INF for operand in scene.operands)
-    return scene.result.spec.dtype != "float16" and not any(
-        abs(each.norm) > 1e15 for each in scene.operands if not each.nonfinite
-    )
+    huge = any(abs(each.norm) > 1e15 for each in scene.operands if not each.nonfinite)
+    return scene.result.spec.dtype != "float16" and not huge
 
 
 def _division_fix(scene: Scene, bottom: int) -> str:
@@ -156,14 +157,15 @@ def _root(scene: Scene) -> Reason | None:
         return None
     text = f"square root of a negative number{_input_is(scene)}{scene.where}{_made_by(scene, 0, 'input')}"
     fix = "clamp the input to a small positive number first"
-    rounded = "sub" in _maker_names(scene, 0) or "rsub" in _maker_names(scene, 0)
-    return Reason("root-of-negative", text, fix + "; a difference that should be 0 can round below it" * rounded)
+    if {"sub", "rsub"} & set(_maker_names(scene, 0)):
+        fix += "; a difference that should be 0 can round below it"
+    return Reason("root-of-negative", text, fix)
 
 
 def _power(scene: Scene) -> Reason | None:
     base, exponent = scene.number(0), scene.number(1)
     if scene.kind == NAN:
-        values = "" if base is None else f": {number(base)} ** {number(exponent)}"
+        values = "" if base is None or exponent is None else f": {number(base)} ** {number(exponent)}"
         text = f"a negative number to a fractional power{values}{scene.where}{_made_by(scene, 0, 'base')}"
         fix = "clamp the base to a small positive number, or take the power of its magnitude"
         return Reason("power-of-negative", text, fix)
@@ -176,7 +178,10 @@ def _power(scene: Scene) -> Reason | None:
 def _outside_domain(scene: Scene) -> Reason:
     domain = _DOMAINS[scene.name]
     text = f"{scene.name} is defined only on {domain}{_input_is(scene)}{scene.where}{_made_by(scene, 0, 'input')}"
-    return Reason("outside-domain", text, f"clamp the input to just inside {domain}, by a margin such as 1e-6")
+    fix = f"clamp the input to just inside {domain}, by a margin such as 1e-6"
+    if (inverse := _INVERSES.get(scene.name)) in _maker_names(scene, 0):  # A clamp would give a wrong value back.
+        fix = f"do not undo {inverse}, which has saturated: use its input (cache_size=1 in a distribution's transform)"
+    return Reason("outside-domain", text, fix)
 
 
 def _masked_row(scene: Scene) -> Reason | None:
@@ -230,6 +235,9 @@ def _infinities_meet(scene: Scene) -> Reason | None:
     fix = "mask with a large finite number, or leave the masked entries out before this op"
     if scene.execution.site.phase == "optimizer":
         fix = "mask with a large finite number, or turn weight decay off for this parameter"
+    if scene.name == "sub" and {"max", "maximum"} & set(_maker_names(scene, 1)[:1]):
+        text = f"a fully masked row: its maximum is -inf too, and subtracting it is inf - inf{scene.where}"
+        return Reason("inf-minus-inf", text, "replace a maximum that is not finite with 0, as logsumexp does")
     inside = "" if scene.name in ELEMENTWISE else f" inside {scene.name}"
     return Reason("inf-minus-inf", f"inf - inf{inside}{scene.where}", fix)
 
@@ -263,9 +271,7 @@ def _correlation(scene: Scene) -> Reason:
 
 def _impossible_alignment(scene: Scene) -> Reason:
     text = f"a target cannot be aligned with its input{scene.where}: it needs more frames than there are"
-    fix = (
-        "drop samples whose target (with a blank between repeats) is longer than the input, or pass zero_infinity=True"
-    )
+    fix = "drop samples whose target (with blanks between repeats) is longer than the input, or set zero_infinity=True"
     return Reason("impossible-alignment", text, fix)
 
 

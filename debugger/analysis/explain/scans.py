@@ -22,14 +22,14 @@ def rows_named(trace: Trace, names: Collection[str], start: int = 0, end: int | 
     return start + np.flatnonzero(np.isin(trace.ops["site"][start:end], sites)) if sites else np.empty(0, np.int64)
 
 
-def row_at(trace: Trace, index: int) -> int:
+def row_from(trace: Trace, index: int) -> int:
     """Of this execution, or of the next one that the trace has."""
     return int(trace.ops["index"].searchsorted(index))
 
 
 def spoiled_derivative(trace: Trace, forward: Execution) -> Execution | None:
     """The first op of its backward pass that gave a NaN or an infinity."""
-    start = row_at(trace, forward.index)
+    start = row_from(trace, forward.index)
     rows = np.flatnonzero((trace.ops["forward"][start:] == forward.index) & (trace.ops["flags"][start:] != 0))
     return trace.execution_at(start + int(rows[0])) if len(rows) else None
 
@@ -98,4 +98,5 @@ class Habits:
 
 
 def _key(site: Any, flags: Any) -> Any:
+    """For numbers or columns. The non-finite kinds take the three low bits."""
     return (site & (1 << _SITE_BITS) - 1) << 3 | flags

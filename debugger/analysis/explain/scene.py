@@ -1,14 +1,16 @@
 """The op under suspicion, with the numbers that its capsule kept."""
 
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from eagerdbg.analysis.explain.findings import Element
-from eagerdbg.analysis.wording import plural
-from eagerdbg.families import ELEMENTWISE, MOVES
-from eagerdbg.log.layout import NAN, POS_INF
+from eagerdbg.analysis.explain.sources import maker_of
+from eagerdbg.families import ELEMENTWISE, works_on_lists
+from eagerdbg.log.layout import NAN, NEG_INF, POS_INF
+from eagerdbg.text import plural
 from eagerdbg.trace.model import Execution, KeptValue, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -16,43 +18,13 @@ LISTED_ELEMENTS = 4
 FEW_SAMPLES = 8
 
 Position = tuple[int, ...]
+_VALUES = {NAN: np.nan, POS_INF: np.inf, NEG_INF: -np.inf}
 _OPERAND_NAMES = {
     "addcdiv": ("value", "numerator", "divisor"),
     "atan2": ("y", "x"),
     "div": ("numerator", "divisor"),
     "pow": ("base", "exponent"),
 }
-
-
-def maker_of(trace: Trace, tensor: Tensor) -> Execution | None:
-    """The op that computed a tensor, looking past those that only moved it."""
-    while (producer := trace.producer(tensor)) is not None:
-        if producer.site.name not in MOVES | {"cast"} or not producer.inputs or producer.inputs[0] >= tensor.id:
-            return producer
-        tensor = trace.tensor(producer.inputs[0])
-    return None
-
-
-def is_made_from_constants(trace: Trace, tensor: Tensor) -> bool:
-    """Whether its op was given a table that nothing computed, or truth values."""
-    producer = trace.producer(tensor)
-    if producer is None or not producer.inputs:
-        return False
-    table = trace.tensor(producer.inputs[0])
-    maker = maker_of(trace, table)
-    return maker is None or not maker.inputs or holds_truth_values(trace, table)
-
-
-def holds_truth_values(trace: Trace, tensor: Tensor) -> bool:
-    """Whether it is boolean, or was cast or moved from a tensor that is."""
-    while tensor.spec.dtype != "bool":
-        producer = trace.producer(tensor)
-        if not producer or producer.site.name not in MOVES | {"cast", "rsub"} or not producer.inputs:
-            return False
-        if producer.inputs[0] >= tensor.id or producer.site.name == "where":
-            return False
-        tensor = trace.tensor(producer.inputs[0])
-    return True
 
 
 class Scene:
@@ -66,14 +38,13 @@ class Scene:
 
     def with_kept_values(self) -> "Scene":
         """If this execution has no capsule, an earlier one at the same site that has."""
-        for capsule in () if self.trace.capsule(self.execution.index) else self.trace.notes.capsules:
+        if self.trace.capsule(self.execution.index):
+            return self
+        for capsule in self.trace.notes.capsules:
             if self.trace.row_of(capsule.index) is not None and capsule.tensors:
                 execution, result = self.trace.execution(capsule.index), self.trace.tensor(capsule.tensors[0])
-                if (
-                    execution.site is self.execution.site
-                    and result.flags & self.kind
-                    and result.id in execution.outputs
-                ):
+                alike = execution.site is self.execution.site and result.flags & self.kind
+                if alike and result.id in execution.outputs:
                     return Scene(self.trace, execution, result, self.kind)
         return self
 
@@ -91,7 +62,7 @@ class Scene:
         arguments = self.trace.arguments(self.execution)
         if not arguments:
             return {str(position): operand for position, operand in enumerate(self.operands)}
-        if "._foreach_" in self.execution.site.op_type:
+        if works_on_lists(self.execution.site.op_type):
             slot = self.result.id - self.execution.outputs[0]
             arguments = {
                 name: each[slot] if isinstance(each, list) and slot < len(each) else each
@@ -104,7 +75,7 @@ class Scene:
         return self.operands[argument["operand"]] if is_operand else argument
 
     def argument(self, number: int) -> Any:
-        return next(iter(list(self.arguments.values())[number:]), None)
+        return next(islice(self.arguments.values(), number, None), None)
 
     @cached_property
     def positions(self) -> list[Position]:
@@ -112,12 +83,12 @@ class Scene:
         kept = self.trace.value(self.result.id)
         if kept is None or kept.array.dtype.kind not in "fc":
             return [(0,) * len(self.result.spec.shape)] if self.result.spec.size == 1 else []
-        bad = np.isnan(kept.array) if self.kind == NAN else kept.array == (np.inf if self.kind == POS_INF else -np.inf)
+        bad = np.isnan(kept.array) if self.kind == NAN else kept.array == _VALUES[self.kind]
         first = np.flatnonzero(bad)[:LISTED_ELEMENTS]
         return [tuple(np.add(np.unravel_index(at, bad.shape), kept.start).astype(int).tolist()) for at in first]
 
     def number(self, argument: int) -> float | None:
-        """The value of the n-th argument at the first offending element."""
+        """The value of the n-th argument at the first offending element, if the trace has it."""
         return self.value_at(self.argument(argument), self.positions[0] if self.positions else None)
 
     def value_at(self, argument: Any, position: Position | None) -> float | None:
@@ -139,7 +110,7 @@ class Scene:
         makers: list[Execution] = []
         tensor = self.argument(argument)
         while isinstance(tensor, Tensor) and len(makers) < depth and (maker := maker_of(self.trace, tensor)):
-            if maker.site.phase == "optimizer" != self.execution.site.phase:
+            if maker.site.phase == "optimizer" and self.execution.site.phase != "optimizer":
                 break
             makers.append(maker)
             tensor = self.trace.tensor(maker.inputs[0]) if maker.inputs else None
@@ -155,7 +126,8 @@ class Scene:
             return " everywhere"
         if not self.positions:
             return f" in {self.count:,} of {size:,} places"
-        return f" at {list(self.positions[0])}" + (f" and {plural(self.count - 1, 'more place')}" * (self.count > 1))
+        others = f" and {plural(self.count - 1, 'more place')}" if self.count > 1 else ""
+        return f" at {list(self.positions[0])}{others}"
 
     @property
     def count(self) -> int:
@@ -164,9 +136,9 @@ class Scene:
 
     def values_at(self, position: Position) -> dict[str, float]:
         """The kept operands of an op that works element by element, under the names that a user would give them."""
-        tensors = [(at, each) for at, each in enumerate(self.arguments.values()) if isinstance(each, Tensor)]
         if self.name not in ELEMENTWISE:
             return {}
+        tensors = [(at, each) for at, each in enumerate(self.arguments.values()) if isinstance(each, Tensor)]
         names = _OPERAND_NAMES.get(self.name) or (("input",) * 3 if len(tensors) == 1 else ("a", "b", "c"))
         values = {names[at]: self.value_at(tensor, position) for at, tensor in tensors if at < len(names)}
         return {name: value for name, value in values.items() if value is not None}
@@ -182,8 +154,7 @@ class Scene:
     def elements(self) -> tuple[Element, ...]:
         derived = bool(self.execution.site.derivative) and not self.in_own_backward
         values_at = self.forward_values_at if derived else self.values_at
-        result = {NAN: np.nan, POS_INF: np.inf}.get(self.kind, -np.inf)
-        return tuple(Element(position, values_at(position), result, derived) for position in self.positions)
+        return tuple(Element(position, values_at(position), _VALUES[self.kind], derived) for position in self.positions)
 
     @property
     def in_own_backward(self) -> bool:

@@ -6,14 +6,15 @@ import numpy as np
 
 from eagerdbg.analysis.explain.derivatives import reason_in_any_phase
 from eagerdbg.analysis.explain.harm import Harm, Harms
-from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_at, rows_named
+from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_from, rows_named
 from eagerdbg.analysis.explain.scene import Scene
-from eagerdbg.analysis.wording import line_of, number, plural
+from eagerdbg.analysis.wording import line_of, number
 from eagerdbg.blame import Source
 from eagerdbg.families import FINITENESS_TESTS
 from eagerdbg.log.layout import SKIPPED, Role
+from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
-from eagerdbg.trace.model import Mark
+from eagerdbg.trace.model import Mark, Site
 from eagerdbg.trace.trace import Trace
 
 # A scaler that is finding its range halves the scale at each skip, and soon gets a step through.
@@ -41,9 +42,8 @@ def scaler_stall(harms: Harms) -> Stall | None:
     rows = np.flatnonzero(~np.isnan(table["loss_scale"]))
     run = _Scaling(table["step"][rows], table["loss_scale"][rows], table["flags"][rows] & SKIPPED != 0)
     starts, ends = np.flatnonzero(np.diff(run.skipped, prepend=False, append=False)).reshape(-1, 2).T
-    suspect = np.flatnonzero(
-        (ends - starts >= LONG_STREAK) | (run.scales[ends - 1] <= 1) | (ends == ends.max(initial=0))
-    )
+    long, unscaled, latest = ends - starts >= LONG_STREAK, run.scales[ends - 1] <= 1, ends == ends.max(initial=0)
+    suspect = np.flatnonzero(long | unscaled | latest)
     for streak in np.union1d(suspect[:_STREAKS_EXAMINED], suspect[-_STREAKS_EXAMINED:]).tolist():
         if stall := _judge_streak(harms, run, int(starts[streak]), int(ends[streak])):
             return stall
@@ -74,21 +74,21 @@ def _judge_streak(harms: Harms, run: _Scaling, start: int, end: int) -> Stall | 
 
 
 def _rejection(harms: Harms, step: int) -> Harm | None:
-    return min(
-        harms.rejections(step), key=lambda harm: (harm.blame.source is Source.MASK, harm.blame.origin), default=None
-    )
+    """The earliest suspect that is no mask."""
+    rejections = harms.rejections(step)
+    return min(rejections, key=lambda harm: (harm.blame.source is Source.MASK, harm.blame.origin), default=None)
 
 
 def _first_alike(harms: Harms, harm: Harm, steps: Column) -> Harm:
     """The same fault in the step in which it first appeared, as that is the one whose values are kept."""
-    trace = harms.trace
-    culprit = trace.producer(trace.tensor(harm.blame.origin))
-    for step in steps[: 4 * LONG_STREAK].tolist() if culprit else ():
-        other = _rejection(harms, step)
-        producer = other and trace.producer(trace.tensor(other.blame.origin))
-        if other and producer and culprit and producer.site is culprit.site:
-            return other
-    return harm
+    site = _site_of_origin(harms.trace, harm)
+    earlier = filter(None, (_rejection(harms, step) for step in steps[: 4 * LONG_STREAK].tolist()))
+    return next((other for other in earlier if site and _site_of_origin(harms.trace, other) is site), harm)
+
+
+def _site_of_origin(trace: Trace, harm: Harm) -> Site | None:
+    producer = trace.producer(trace.tensor(harm.blame.origin))
+    return producer.site if producer else None
 
 
 def _is_overflow_of_a_gradient(trace: Trace, harm: Harm) -> bool:
@@ -107,7 +107,7 @@ def guard_stall(harms: Harms) -> Stall | None:
     if not len(harms.lineage.habits.novelties):
         return None
     last_update = int(marks["index"][marks["role"] == Role.GRADIENT].max(initial=0))
-    rows, tested = first_operands(trace, rows_named(trace, FINITENESS_TESTS, row_at(trace, last_update)))
+    rows, tested = first_operands(trace, rows_named(trace, FINITENESS_TESTS, row_from(trace, last_update)))
     failed, sites = flags_of(trace, tested) != 0, trace.ops["site"][rows]
     for site in np.unique(sites[failed])[:_STREAKS_EXAMINED].tolist():
         tests = np.flatnonzero(sites == site)

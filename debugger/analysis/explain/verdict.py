@@ -4,16 +4,18 @@ from dataclasses import replace
 
 from eagerdbg.analysis.explain.causes import find_cause
 from eagerdbg.analysis.explain.context import harmless_values
-from eagerdbg.analysis.explain.failures import STRUCTURAL, fatal_failure
+from eagerdbg.analysis.explain.failures import STRUCTURAL, died_of_a_nan, died_of_arithmetic, fatal_failure
 from eagerdbg.analysis.explain.findings import Cause, Damage, Explanation, Link
 from eagerdbg.analysis.explain.harm import Harm, Harms
-from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.stalls import Stall, guard_stall, scaler_stall
 from eagerdbg.analysis.places import place_of
 from eagerdbg.analysis.wording import line_of, op_phrase
 from eagerdbg.log.layout import KIND_NAMES, Arrival, Role
 from eagerdbg.trace.model import Mark, Tensor
 from eagerdbg.trace.trace import Trace
+
+_WHERE_BY_KIND = {"uninitialised": "memory that was never written", "inside-compiled-code": "compiled code"}
+_WHERE_BY_PHASE = {"data": "the data", "optimizer": "the optimizer's update"}
 
 
 def explain(trace: Trace) -> Explanation:
@@ -22,39 +24,46 @@ def explain(trace: Trace) -> Explanation:
         summary = f"a {trace.mode.value} trace does not say which values are finite"
         unknown = Explanation("unknown", summary, advice="record with --mode concise-health, the default")
         return _explain_failure(trace, failure, []) if failure else unknown
-    harms = Harms(trace, Lineage(trace))
+    harms = Harms(trace)
     harm = harms.lasting()
     if failure and (harm is None or failure.kind in STRUCTURAL):
-        earlier = explain_harm(trace, harms, harm).cause if harm and harm.mark.role is not Role.FATAL else None
+        earlier = find_cause(harms, harm) if harm and harm.mark.role is not Role.FATAL else None
         notes = [f"before that, at {line_of(earlier.place.site.stack)}: {earlier.reason}"] if earlier else []
         return _explain_failure(trace, failure, notes)
     stall = scaler_stall(harms)
     if stall and (harm is None or (stall.first_step < harm.mark.step and stall.harm.mark.step <= harm.mark.step)):
-        return _explain_stall(trace, harms, stall)
+        return _explain_stall(harms, stall)
     read = harms.read_out()
     if harm and read and read.mark.step < harm.mark.step and read.blame.origin == harm.blame.origin:
-        harm = read
-    if harm := harm or read:
-        return explain_harm(trace, harms, harm)
+        harm = read  # The same fault, at the point where the user first saw it.
+    if harm := harm or read or (harms.handed_over() if died_of_a_nan(trace) else None):
+        return explain_harm(harms, harm)
     stall = guard_stall(harms)
-    return _explain_stall(trace, harms, stall) if stall else _nothing_found(trace, harms)
+    return _explain_stall(harms, stall) if stall else _nothing_found(harms)
 
 
-def explain_harm(trace: Trace, harms: Harms, harm: Harm) -> Explanation:
-    carriers = harms.lineage.path(harm.mark.tensor, harm.blame)
-    places = [(place_of(trace, trace.tensor(tensor)), tensor, KIND_NAMES[kind]) for tensor, kind in carriers]
-    path = [Link(place, tensor, kind) for place, tensor, kind in places if place]
+def explain_harm(harms: Harms, harm: Harm) -> Explanation:
+    trace, carriers = harms.trace, harms.lineage.path(harm.mark.tensor, harm.blame)
+    path = [
+        Link(place, tensor, KIND_NAMES[kind])
+        for tensor, kind in carriers
+        if (place := place_of(trace, trace.tensor(tensor)))
+    ]
     damage = Damage(_describe(harms, harm.mark), KIND_NAMES[carriers[-1].kind], harm.mark.step, harm.mark.tensor)
     cause = find_cause(harms, harm)
     if cause is None:
         summary = f"{damage.kind} in {damage.what} in step {damage.step}, but the op that made it is not in the trace"
         advice = _how_to_record(trace, trace.tensor(harm.blame.origin), damage.step)
         return Explanation("unknown", summary, None, damage, path, list(trace.losses), advice, trace.rank)
-    first = min(place.index for place in [cause.place, *(link.place for link in path[:1])])
-    context = harmless_values(harms, first, f"{line_of(cause.place.site.stack)} {cause.reason}")
-    if trace.notes.end.error:
-        context.insert(0, f"the run ended with {trace.notes.end.error}")
-    return Explanation("fault", _headline(cause, damage), cause, damage, path, context + trace.losses, rank=trace.rank)
+    first = min(cause.place.index, path[0].place.index) if path else cause.place.index
+    harmless = harmless_values(harms, first, f"{line_of(cause.place.site.stack)} {cause.reason}")
+    context = [*_ending(trace), *harmless, *trace.losses]
+    return Explanation("fault", _headline(cause, damage), cause, damage, path, context, rank=trace.rank)
+
+
+def _ending(trace: Trace) -> list[str]:
+    error = trace.notes.end.error.rstrip(":.")  # Only its first line is kept, which may lead up to more.
+    return [f"the run ended with {error}"] if error else []
 
 
 def _how_to_record(trace: Trace, origin: Tensor, step: int) -> str:
@@ -64,24 +73,24 @@ def _how_to_record(trace: Trace, origin: Tensor, step: int) -> str:
         return "records are missing: record the run again"
     gaps = [gap for gap in trace.notes.gaps if gap.index <= origin.sighting.index]
     gap = max(gaps, key=lambda gap: gap.index, default=None)
-    first = 0 if gap is None else step - 1 if "watch" in gap.reason else min(gap.first_step, step)
-    return f"record the steps that led up to it: --steps {max(first, 0)}:{step + 1}"
+    first = 0
+    if gap is not None:  # A watch finds a fault within a step of its start.
+        first = max(step - 1, 0) if "watch" in gap.reason else min(gap.first_step, step)
+    return f"record the steps that led up to it: --steps {first}:{step + 1}"
 
 
 def _headline(cause: Cause, damage: Damage) -> str:
     site = cause.place.site
-    where = {"data": "the data", "optimizer": "the optimizer's update"}.get(site.phase, op_phrase(site))
-    where = {"uninitialised": "memory that was never written", "inside-compiled-code": "compiled code"}.get(
-        cause.kind, where
-    )
-    where += " during the backward pass" * (site.phase == "backward" and not site.derivative)
-    earlier = f", caused in step {cause.place.step}" * (cause.place.step != damage.step)
+    where = _WHERE_BY_KIND.get(cause.kind) or _WHERE_BY_PHASE.get(site.phase) or op_phrase(site)
+    if site.phase == "backward" and not site.derivative:
+        where += " during the backward pass"
+    earlier = "" if cause.place.step == damage.step else f", caused in step {cause.place.step}"
     return f"{damage.kind} from step {damage.step}{earlier}, in {where}"
 
 
 def _describe(harms: Harms, mark: Mark) -> str:
     others = harms.alongside(mark) if mark.name else 0
-    name = mark.name + f" and {others:,} more" * (others > 0)
+    name = f"{mark.name} and {others:,} more" if others else mark.name
     return {
         Role.PARAMETER: f"the parameter {name.removeprefix('parameter') if name.startswith('parameter[') else name}",
         Role.BUFFER: f"the buffer {name}",
@@ -93,8 +102,8 @@ def _describe(harms: Harms, mark: Mark) -> str:
     }.get(mark.role, f"the value read at {line_of(mark.stack)}")
 
 
-def _explain_stall(trace: Trace, harms: Harms, stall: Stall) -> Explanation:
-    explanation = explain_harm(trace, harms, stall.harm)
+def _explain_stall(harms: Harms, stall: Stall) -> Explanation:
+    explanation = explain_harm(harms, stall.harm)
     if explanation.cause is None:
         return explanation
     context = [note for note in explanation.context if "loss scaler" not in note]
@@ -106,8 +115,9 @@ def _explain_failure(trace: Trace, cause: Cause, context: list[str]) -> Explanat
     return Explanation("fault", summary, cause, context=context + trace.losses, rank=trace.rank)
 
 
-def _nothing_found(trace: Trace, harms: Harms) -> Explanation:
-    context = harmless_values(harms)
+def _nothing_found(harms: Harms) -> Explanation:
+    trace = harms.trace
+    context = [*_ending(trace), *harmless_values(harms)]
     if trace.losses:
         summary = f"no fault in what was recorded, but {trace.losses[0]}"
         return Explanation("unknown", summary, context=context, advice="wait for the run to end, or record it again")
@@ -116,7 +126,10 @@ def _nothing_found(trace: Trace, harms: Harms) -> Explanation:
         advice = "record without --steps, --every, --keep-steps or --watch"
         return Explanation("unknown", summary, context=context, advice=advice)
     if not len(trace):
-        return Explanation("unknown", "no op was recorded", advice="check that the program uses a supported framework")
-    if trace.notes.end.error:
-        context.insert(0, f"the run ended with {trace.notes.end.error}, which no recorded op raised")
+        advice = "check that the program uses a supported framework"
+        return Explanation("unknown", "no op was recorded", context=context, advice=advice)
+    if died_of_a_nan(trace) or died_of_arithmetic(trace):
+        summary = "the program failed over a number, but no recorded op made a NaN or an infinity that did harm"
+        advice = "follow the traceback: arithmetic on Python numbers, or in a library's own arrays, is not recorded"
+        return Explanation("unknown", summary, context=context, advice=advice)
     return Explanation("healthy", "no NaN or infinity did any harm", context=context)

@@ -153,3 +153,46 @@ def one_leap_overflows_an_exponential():
         optimizer.zero_grad()
         F.poisson_nll_loss(model(batch()), torch.full((8, 1), 5.0)).backward()
         optimizer.step()  # cause
+
+
+def wide_mlp():
+    return nn.Sequential(nn.Linear(4, 96), nn.ReLU(), nn.Linear(96, 96), nn.ReLU(), nn.Linear(96, 2))
+
+
+@fault("optimizer", "runaway-growth", step=0)
+def small_weights_of_a_wide_net_leap_together():
+    model = wide_mlp()
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.3)
+    for _ in range(4):
+        optimizer.zero_grad()
+        F.poisson_nll_loss(model(batch(rows=32)), torch.full((32, 2), 5.0)).backward()
+        optimizer.step()  # cause
+
+
+@fault("optimizer", "runaway-growth", step=0)
+def square_of_an_exponential_overflows():
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.6)
+    for _ in range(2):
+        optimizer.zero_grad()
+        x = torch.ones(8, 4)
+        (model(x).exp() - 20 * x[:, :1]).square().mean().backward()
+        optimizer.step()  # cause
+
+
+@fault("optimizer", "runaway-growth", step=0)
+def exponential_overflows_long_after_the_leap():
+    model = nn.Linear(4, 4)
+    optimizer = torch.optim.Adam(model.parameters(), lr=9.0)
+    for _ in range(20):
+        optimizer.zero_grad()
+        x = batch(rows=32)
+        logits, target = model(x), (x + 0.5 * batch(rows=32)).argmax(1, keepdim=True)
+        (logits.exp().sum(1).log() - logits.gather(1, target)[:, 0]).mean().backward()
+        optimizer.step()  # cause
+
+
+@fault("forward", "overflow", "exp", step=1)
+def outlier_right_after_a_wide_nets_first_update():
+    model = wide_mlp()
+    train(model, lambda step: model(batch(step, 1, 1e4)).abs().exp().mean())  # cause

@@ -223,3 +223,17 @@ def ctc_target_longer_than_its_input():
         return F.ctc_loss(logp, targets, [6, 2 if step == 2 else 6], [3, 3])  # cause
 
     train(model, loss)
+
+
+@fault("backward", "fully-masked-row", "logsumexp")
+def unreachable_state_in_a_table_of_log_probabilities():
+    model = mlp(outputs=3)
+    moves = torch.tensor([[0.9, 0.1, 0.0], [0.0, 0.9, 0.1], [0.0, 0.0, 1.0]]).log()
+    start = torch.tensor([1.0, 0.0, 0.0]).log()
+
+    def loss(step):
+        paths = (start + model(batch()))[:, :, None] + moves
+        reached = paths.logsumexp(1)  # cause
+        return -reached[:, 0].mean()
+
+    train(model, loss)

@@ -346,3 +346,15 @@ def learning_rate_is_nan():
     optimizer = torch.optim.SGD(model.parameters(), lr=INF * 0)
     model(batch()).sum().backward()
     optimizer.step()  # cause
+
+
+@fault("forward", "outside-domain", "do not undo tanh", report="pfnet/pfrl#13")
+def transform_undoes_a_saturated_tanh():
+    model, kinds = mlp(), torch.distributions
+
+    def loss(step):
+        normal = kinds.Normal(model(batch()) + 4 * step, 0.1, validate_args=False)
+        squashed = kinds.TransformedDistribution(normal, kinds.TanhTransform(), validate_args=False)
+        return squashed.log_prob(squashed.rsample()).mean()  # cause
+
+    train(model, loss)

@@ -1,0 +1,56 @@
+"""Where a tensor comes from, looking past the ops that only passed it on."""
+
+from collections.abc import Callable
+
+from eagerdbg.analysis.places import place_of
+from eagerdbg.analysis.wording import line_of
+from eagerdbg.families import MOVES
+from eagerdbg.trace.model import Execution, Site, Tensor
+from eagerdbg.trace.trace import Trace
+
+_KEEP_VALUES = MOVES | {"cast"}
+_KEEP_TRUTH_VALUES = (_KEEP_VALUES | {"rsub"}) - {"where"}  # `rsub` is in `1 - mask`.
+
+
+def line_that_made(trace: Trace, tensor: Tensor) -> str:
+    place = place_of(trace, tensor)
+    return line_of(place.site.stack) if place else "an unknown line"
+
+
+def source_of(trace: Trace, tensor: Tensor, through: Callable[[Site], bool] = lambda site: True) -> Tensor | None:
+    """The first operand of the op that made it. It has to be older, or a damaged trace could lead in a circle."""
+    producer = trace.producer(tensor)
+    if producer is None or not producer.inputs or producer.inputs[0] >= tensor.id or not through(producer.site):
+        return None
+    return trace.tensor(producer.inputs[0])
+
+
+def original_of(trace: Trace, tensor: Tensor, through: Callable[[Site], bool]) -> Tensor:
+    """The tensor from which a chain of such ops made this one."""
+    while source := source_of(trace, tensor, through):
+        tensor = source
+    return tensor
+
+
+def maker_of(trace: Trace, tensor: Tensor) -> Execution | None:
+    """The op that computed its values."""
+    return trace.producer(original_of(trace, tensor, lambda site: site.name in _KEEP_VALUES))
+
+
+def is_made_from_constants(trace: Trace, tensor: Tensor) -> bool:
+    """Whether its op was given a table that nothing computed, or truth values."""
+    table = source_of(trace, tensor)
+    if table is None:
+        return False
+    maker = maker_of(trace, table)
+    return maker is None or not maker.inputs or holds_truth_values(trace, table)
+
+
+def holds_truth_values(trace: Trace, tensor: Tensor) -> bool:
+    """Whether it is boolean, or was cast or moved from a tensor that is."""
+    while tensor.spec.dtype != "bool":
+        source = source_of(trace, tensor, lambda site: site.name in _KEEP_TRUTH_VALUES)
+        if source is None:
+            return False
+        tensor = source
+    return True
