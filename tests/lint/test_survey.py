@@ -7,6 +7,7 @@ import pytest
 from support import cli, line_marked, record_source, write_script
 
 import eagerdbg
+from eagerdbg.analysis import bulk
 from eagerdbg.analysis.lint import lint, suggest_rewrite
 from eagerdbg.engine import parse_rules
 
@@ -172,3 +173,22 @@ def test_the_command(training, tmp_path):
 def test_exit_status_without_findings(tmp_path):
     assert cli("lint", record_source(tmp_path, "import torch\ntorch.ones(2).exp()").trace.folder).returncode == 0
     assert cli("lint", record_source(tmp_path, "pass", name="empty").trace.folder).returncode == 3
+
+
+def test_the_findings_do_not_depend_on_where_the_blocks_of_rows_end(training, monkeypatch):
+    whole = lint(training[0]).as_json()
+    monkeypatch.setattr(bulk, "BLOCK_ROWS", 7)
+    assert lint(training[0]).as_json() == whole
+
+
+def test_a_constant_that_changes_late_is_matched_beside_one_that_changes_always(tmp_path, monkeypatch):
+    monkeypatch.setattr(bulk, "BLOCK_ROWS", 16)
+    source = """
+        import eagerdbg, torch
+        x = torch.rand(3)
+        for step in range(40):
+            eagerdbg.step(step)
+            x.sin() * step
+            (x + (1 if step == 37 else 2)).log()
+    """
+    assert [finding.rule for finding in lint(record_source(tmp_path, source).trace).findings] == ["log1p"]

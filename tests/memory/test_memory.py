@@ -9,7 +9,8 @@ from support import ROOT, cli, cli_json, line_marked, record_source, write_scrip
 
 import eagerdbg
 from eagerdbg import engine
-from eagerdbg.analysis.memory import memory, report
+from eagerdbg.analysis import bulk
+from eagerdbg.analysis.memory import lifetimes, memory, report
 from eagerdbg.log.framing import varint
 from eagerdbg.protos.debug_event_pb2 import Execution
 from eagerdbg.protos.tensor_pb2 import TensorProto, TensorShapeProto
@@ -88,7 +89,8 @@ def test_the_peak_and_what_is_alive_at_it(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_it_agrees_with_a_count_of_the_storages_that_a_random_program_holds(tmp_path, seed):
+def test_it_agrees_with_a_count_of_the_storages_that_a_random_program_holds(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(bulk, "BLOCK_ROWS", 3**seed)
     rng, held, counted = np.random.default_rng(seed), [], []
     with eagerdbg.record(tmp_path / "trace"):
         for _ in range(100):
@@ -108,7 +110,9 @@ def test_it_agrees_with_a_count_of_the_storages_that_a_random_program_holds(tmp_
         assert sum(each.nbytes for each in shares) == found.peak_bytes
 
 
-def test_a_resized_storage_counts_at_each_size(tmp_path):
+@pytest.mark.parametrize("block", [1, 2, 100])
+def test_a_resized_storage_counts_at_each_size(tmp_path, monkeypatch, block):
+    monkeypatch.setattr(bulk, "BLOCK_ROWS", block)
     trace = record_source(tmp_path, "import torch\nx = torch.ones(256)\nx.resize_(1024)\nx.sum()").trace
     assert [moment.nbytes for moment in memory(trace).main.timeline] == [KIB, 4 * KIB, 4 * KIB + 4]
 
@@ -254,6 +258,16 @@ def test_a_buffer_whose_free_was_dropped_does_not_live_on(tmp_path):
     trace = eagerdbg.open(tmp_path / "trace").trace
     assert 0 in trace.ops["step"] and 5 not in trace.ops["step"]
     assert (memory(trace).main.peak.step, memory(trace, step=9).main.peak_bytes) == (0, KIB)
+
+
+def test_the_findings_do_not_depend_on_the_blocks_of_rows_or_on_how_ids_are_looked_up(tmp_path, monkeypatch):
+    trace = trained(tmp_path, "kept.append((loss, out.detach()[:, 0]))", "total += cross_entropy(model(x), y)")
+    whole = memory(trace).as_json()
+    assert whole["piles"] and whole["pinned"]
+    monkeypatch.setattr(bulk, "BLOCK_ROWS", 13)
+    monkeypatch.setattr(bulk, "_MAX_TABLE", 0)
+    monkeypatch.setattr(lifetimes, "_SPARSE", 0)
+    assert memory(trace).as_json() == whole
 
 
 def test_a_long_step_is_planned_around_its_peak(tmp_path, monkeypatch):

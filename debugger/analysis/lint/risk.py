@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eagerdbg.analysis.bulk import Lookup
 from eagerdbg.analysis.lifting.calls import Call
 from eagerdbg.analysis.lifting.graph import EPSILON
 from eagerdbg.log.dtypes import LARGEST_FINITE
@@ -17,12 +18,22 @@ from eagerdbg.trace.columns import Column
 from eagerdbg.trace.trace import Trace
 
 _SHORT_OF_FAILING = 0.99
+_INSPECTED = 64  # Executions with a NaN or an infinity. After so many that only passed one on, so will the rest.
 
 
 class Risk(NamedTuple):
     closeness: float
     step: int
     evidence: str
+
+
+class Part(NamedTuple):
+    """One op of a pattern, with all the executions at its site."""
+
+    call: Call
+    op: str  # The engine's.
+    rows: Column
+    around_one: set[str]  # The ops that the pattern applies to a 1.
 
 
 class _Extremes(NamedTuple):
@@ -36,37 +47,32 @@ class _Extremes(NamedTuple):
 
 def failure(trace: Trace, rows: Column, ignores_masks: bool) -> Risk | None:
     """The first of these executions, or of their derivatives' ops, to turn finite operands into something else."""
-    ops = trace.ops
-    suspects = np.flatnonzero(ops["flags"] & (NAN if ignores_masks else NONFINITE))
+    ops, kinds = trace.ops, NAN if ignores_masks else NONFINITE
+    suspects = np.flatnonzero(ops["flags"] & kinds)
     mine = np.isin(suspects, rows) | np.isin(ops["forward"][suspects], ops["index"][rows])
-    for row in suspects[mine][:64].tolist():
+    for row in suspects[mine][:_INSPECTED].tolist():
         execution = trace.execution_at(row)
-        inherited = np.bitwise_or.reduce([0, *(trace.tensor(each).flags for each in execution.inputs)])
-        if not inherited & (NAN if ignores_masks else NONFINITE):
+        if not any(trace.tensor(each).flags & kinds for each in execution.inputs):
             what = execution.site.name if row in rows else "its gradient"
             return Risk(1.0, execution.step, f"{what} gave {'NaN' if execution.flags & NAN else 'an infinity'}")
     return None
 
 
-def closeness(trace: Trace, call: Call, node: int, rows: Column, around_one: set[str]) -> Risk | None:
-    """For the executions in `rows`, which are like `call`. `around_one` has the ops that the pattern applies to a 1."""
-    dtype, ops = call.result.dtype, trace.ops
-    if dtype not in EPSILON or not len(rows):
+def closeness(trace: Trace, part: Part) -> Risk | None:
+    dtype, ops, rows = part.call.result.dtype, trace.ops, part.rows
+    if dtype not in EPSILON:
         return None
-    inputs = [
-        trace.tables["inputs"]["id"][ops["first_input"][rows] + at] for at in range(ops["inputs"][rows].min())[:2]
-    ]
-    result, operands = _extremes(trace, ops["first_output"][rows]), [_extremes(trace, each) for each in inputs]
+    ids, first_inputs = trace.tables["inputs"]["id"], ops["first_input"][rows]
+    operands = [_extremes(trace, ids[first_inputs + at]) for at in range(min(ops["inputs"][rows].min(), 2))]
     about = "" if trace.mode.profiles else "about "
     risks = []
     with np.errstate(all="ignore"):
-        for shares, values, wording in _measures(call.graph.nodes[node].op, dtype, result, operands, around_one):
-            if np.isfinite(shares).any() or np.isposinf(shares).any():
+        for shares, values, wording in _measures(part, _extremes(trace, ops["first_output"][rows]), operands):
+            if (shares > -np.inf).any():
                 worst = int(np.nanargmax(shares))
-                evidence = wording.format(op=call.name, value=f"{about}{values[worst]:.3g}", dtype=dtype)
-                risks.append(
-                    Risk(float(np.clip(shares[worst], 0, _SHORT_OF_FAILING)), int(ops["step"][rows[worst]]), evidence)
-                )
+                share = float(np.clip(shares[worst], 0, _SHORT_OF_FAILING))
+                evidence = wording.format(op=part.call.name, value=f"{about}{values[worst]:.3g}", dtype=dtype)
+                risks.append(Risk(share, int(ops["step"][rows[worst]]), evidence))
     return max(risks, default=None)
 
 
@@ -82,9 +88,9 @@ def masked_share(trace: Trace, rows: Column) -> Risk | None:
     return Risk(min(share**2, _SHORT_OF_FAILING), step, f"{share:.0%} of the entries were masked")
 
 
-def _measures(
-    op: str, dtype: str, result: _Extremes, operands: list[_Extremes], around_one: set[str]
-) -> Iterator[tuple[Column, Column, str]]:
+def _measures(part: Part, result: _Extremes, operands: list[_Extremes]) -> Iterator[tuple[Column, Column, str]]:
+    """For each way in which the op can fail: how close each execution came, the value that shows it, and the words."""
+    op, dtype, around_one = part.op, part.call.result.dtype, part.around_one
     span, digits = np.log(LARGEST_FINITE[dtype]), -np.log(EPSILON[dtype])
     limit = f"{LARGEST_FINITE[dtype]:.3g}"
     yield np.log(result.largest) / span, result.largest, f"{{op}} reached {{value}}; {{dtype}} ends at {limit}"
@@ -94,11 +100,8 @@ def _measures(
         smallest = np.fmin(np.exp(np.where(np.isnan(result.lowest), -result.largest, result.lowest)), 1)
         if operands:
             smallest = np.where(operands[0].typical > 2, np.nan, smallest)
-        yield (
-            -np.log(smallest) / (digits if "sub" in around_one else span),
-            smallest,
-            "the operand of log fell to {value}",
-        )
+        room = digits if "sub" in around_one else span
+        yield -np.log(smallest) / room, smallest, "the operand of log fell to {value}"
     if op == "log" and around_one == {"add"}:
         yield -np.log(result.typical) / digits, result.typical, "log gave only {value}, so it has few digits left"
     if op == "sub" and operands:
@@ -114,8 +117,8 @@ def _measures(
 
 def _extremes(trace: Trace, ids: Column) -> _Extremes:
     rows, tensors = trace.tensor_rows(ids), trace.tensors
-    specs, which = np.unique(tensors["spec"][rows], return_inverse=True)
-    sizes = np.array([max(trace.catalog.spec(each).size, 1) for each in specs.tolist()], float)[which]
+    size_of = Lookup({number: max(spec.size, 1) for number, spec in trace.catalog.specs.items()}, 1)
+    sizes = size_of[tensors["spec"][rows]]
     norms = np.where((rows >= 0) & (tensors["flags"][rows] & NONFINITE == 0), np.abs(tensors["norm"][rows]), np.nan)
     typical = norms / np.sqrt(sizes)
     largest = np.fmin(norms, typical * np.sqrt(1 + np.log(sizes)))

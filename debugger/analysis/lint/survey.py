@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eagerdbg.analysis.bulk import are_differentiated
 from eagerdbg.analysis.lifting import lift
 from eagerdbg.analysis.lifting.calls import Call
 from eagerdbg.analysis.lint import risk
@@ -14,6 +15,7 @@ from eagerdbg.analysis.lint.forms import NormalGraph
 from eagerdbg.analysis.lint.matches import Match, find_matches, is_harmless, unstable_rules
 from eagerdbg.analysis.lint.sampling import Sample
 from eagerdbg.engine.patterns import Rule
+from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site
 from eagerdbg.trace.trace import Trace
@@ -48,16 +50,17 @@ def lint(trace: Trace, rules: Sequence[Rule] = ()) -> LintReport:
     findings.sort(key=lambda finding: (-(finding.risk or 0), finding.execution.index))
     notes = [*trace.losses, *_blind_spots(trace)]
     if findings:
-        summary = f"{len(findings)} unstable formula{'s' * (len(findings) > 1)} in {len(trace):,} ops"
+        summary = f"{plural(len(findings), 'unstable formula')} in {plural(len(trace), 'op')}"
         return LintReport("unstable", summary, findings, [*notes, *_advice(trace)])
     if notes:
         return LintReport("unknown", "no unstable formula in what the trace shows", notes=notes)
-    return LintReport("stable", f"no unstable formula in {len(trace):,} ops")
+    return LintReport("stable", f"no unstable formula in {plural(len(trace), 'op')}")
 
 
 def _hits(trace: Trace, sample: Sample, rules: Sequence[Rule]) -> list[_Hit]:
-    lifting = lift(trace, trace.ops["index"][sample.with_ancestors(sample.firsts)].tolist(), NormalGraph())
-    firsts = set(trace.ops["index"][sample.firsts].tolist())
+    rows = sample.firsts()
+    lifting = lift(trace, trace.ops["index"][sample.with_ancestors(rows)].tolist(), NormalGraph())
+    firsts = set(trace.ops["index"][rows].tolist())
     hits = [
         _Hit(match, match.calls(call))
         for match in find_matches(lifting, rules)
@@ -80,7 +83,7 @@ def _line(site: Site) -> tuple[str, int]:
 
 
 def _finding(trace: Trace, sample: Sample, hits: list[_Hit]) -> Finding:
-    rows = sample.alike([_row(trace, hit.head) for hit in hits])
+    rows = sample.alike(trace.rows_of(np.array([hit.head.execution.index for hit in hits])))
     rule = hits[0].match.rule
     worst = _risk(trace, hits, rows) if trace.mode.checks_health else None
     in_step = rows[trace.ops["step"][rows] == worst.step] if worst else rows
@@ -101,35 +104,30 @@ def _finding(trace: Trace, sample: Sample, hits: list[_Hit]) -> Finding:
 
 
 def _risk(trace: Trace, hits: list[_Hit], heads: Column) -> risk.Risk | None:
-    rule = hits[0].match.rule.name
-    parts: dict[Site, tuple[Call, int, set[str]]] = {}
-    for match, calls in hits:
-        inside = [match.head.graph[at] for at in match.inside]
-        around_one = {each.node.op for each in inside if any(operand.node.scalar == 1 for operand in each.operands)}
-        for call in calls:
-            node = match.lifting.node_of[call.execution.outputs[call.slot]]
-            parts.setdefault(call.execution.site, (call, node, around_one))
-    rows = {site: _rows_of_site(trace, call) for site, (call, _, _) in parts.items()}
+    rule, parts = hits[0].match.rule.name, _parts(trace, hits)
     has_mask = any(symbol.node.is_mask for hit in hits for symbol in hit.match.symbols.values())
-    if failed := risk.failure(trace, np.concatenate(list(rows.values())), has_mask):
+    if failed := risk.failure(trace, np.concatenate([part.rows for part in parts]), has_mask):
         return failed
     if rule == "masked-softmax":
         return risk.masked_share(trace, heads)
-    risks = [
-        risk.closeness(trace, call, node, rows[site], around_one) for site, (call, node, around_one) in parts.items()
-    ]
-    worst = max(filter(None, risks), default=None)
-    if worst and rule in _OF_GRADIENTS and not np.isin(trace.ops["forward"], trace.ops["index"][heads]).any():
+    worst = max(filter(None, (risk.closeness(trace, part) for part in parts)), default=None)
+    if worst and rule in _OF_GRADIENTS and not are_differentiated(trace, heads).any():
         return risk.Risk(worst.closeness * _WITHOUT_GRADIENT, worst.step, f"it has no gradient here; {worst.evidence}")
     return worst
 
 
-def _row(trace: Trace, call: Call) -> int:
-    return trace.row_of(call.execution.index) or 0
-
-
-def _rows_of_site(trace: Trace, call: Call) -> Column:
-    return np.flatnonzero(trace.ops["site"] == trace.ops["site"][_row(trace, call)])
+def _parts(trace: Trace, hits: list[_Hit]) -> list[risk.Part]:
+    """One for each site that the hits pass through."""
+    sites = trace.ops["site"]
+    parts: dict[Site, risk.Part] = {}
+    for match, calls in hits:
+        inside = [match.head.graph[at] for at in match.inside]
+        around_one = {each.node.op for each in inside if any(operand.node.scalar == 1 for operand in each.operands)}
+        for call in (call for call in calls if call.execution.site not in parts):
+            node = match.head.graph.nodes[match.lifting.node_of[call.execution.outputs[call.slot]]]
+            rows = np.flatnonzero(sites == sites[trace.row_of(call.execution.index)])
+            parts[call.execution.site] = risk.Part(call, node.op, rows, around_one)
+    return list(parts.values())
 
 
 def _blind_spots(trace: Trace) -> Iterator[str]:

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eagerdbg.analysis.memory.buffers import Buffers, groups
+from eagerdbg.analysis.bulk import are_differentiated, groups
+from eagerdbg.analysis.memory.buffers import Buffers
 from eagerdbg.analysis.memory.findings import Pile
-from eagerdbg.log.layout import PHASES, Role
-from eagerdbg.trace.columns import Column
+from eagerdbg.analysis.memory.lifetimes import made_at, rows_at
+from eagerdbg.log.layout import Role
+from eagerdbg.trace.columns import Column, spans, take_rows
 
 MIN_STEPS = 3  # A variable holds the last step's tensor while this step's is made, so two are no pile.
 MIN_CALLS = 5
@@ -23,13 +25,22 @@ class _Heap(NamedTuple):
     rounds: int
     unit: str
 
+    @property
+    def oldest(self) -> int:
+        return int(self.members[0])
 
-def find_piles(buffers: Buffers, among: Column) -> list[Pile]:
-    heaps = _heaps(buffers, among)
+
+def find_piles(buffers: Buffers, device: str) -> list[Pile]:
+    heaps = _heaps(buffers, device)
+    if not heaps:
+        return []
+    _, losses = buffers.marked(Role.LOSS)
+    graphs = _graphs(buffers, heaps)
+    likely = [head for head, upstream in graphs.items() if len(upstream) >= _MIN_GRAPH or heaps[head].oldest in losses]
+    attached = _still_attached(buffers, np.array([heaps[head].oldest for head in likely], np.int64))
     piles = []
-    for head, upstream in _graphs(buffers, heaps).items():
-        oldest = int(heaps[head].members[0])
-        if (len(upstream) >= _MIN_GRAPH or _is_loss(buffers, oldest)) and _may_hold_graph(buffers, oldest):
+    for head, upstream in graphs.items():
+        if heaps[head].oldest in attached:
             piles.append(_pile(buffers, heaps[head], [heaps[each] for each in upstream], attached=True))
         else:
             piles += [_pile(buffers, heaps[each], [], attached=False) for each in (head, *upstream)]
@@ -38,42 +49,48 @@ def find_piles(buffers: Buffers, among: Column) -> list[Pile]:
 
 def _pile(buffers: Buffers, head: _Heap, upstream: list[_Heap], attached: bool) -> Pile:
     members = np.concatenate([head.members, *(each.members for each in upstream)])
-    size = len(members), int(buffers.nbytes[members].sum())
-    return Pile(buffers.describe(int(head.members[0])), *size, head.rounds, head.unit, attached, len(upstream))
+    nbytes = int(buffers.nbytes(members).sum())
+    return Pile(buffers.describe(head.oldest), len(members), nbytes, head.rounds, head.unit, attached, len(upstream))
 
 
-def _heaps(buffers: Buffers, among: Column) -> dict[int, _Heap]:
-    """By their maker."""
+def _heaps(buffers: Buffers, device: str) -> dict[int, _Heap]:
+    """By their maker. A round begins with each step, and with each call of the model."""
     trace = buffers.trace
-    calls = buffers.rows_at(trace.tables["marks"]["index"][buffers.marked([Role.INPUT])[0]])
-    rounds = np.union1d(buffers.step_starts, calls)
-    born_in, last_in = (
-        np.searchsorted(rounds, rows, "right") for rows in (buffers.born[among], buffers.end[among] - 1)
-    )
-    suspects = among[np.isin(buffers.maker[among], np.unique(buffers.maker[among[last_in - born_in >= 2]]))]
-    suspects = suspects[np.argsort(buffers.born[suspects], kind="stable")]
-    awaits_backward = np.zeros(len(buffers.first), bool)
-    awaits_backward[suspects] = _awaits_backward(buffers, suspects)
-
+    calls, _ = buffers.marked(Role.INPUT)
+    rounds = np.union1d(buffers.step_starts, rows_at(trace, trace.tables["marks"]["index"][calls]))
+    suspects = _suspects(buffers, device, rounds)
     heaps = {}
-    for made in groups(buffers.maker[suspects], suspects):
-        members = _growing(buffers, made) if len(made) >= MIN_STEPS else made[:0]
-        if (steps := _count_rounds(buffers.step_starts, buffers.born[members])) >= MIN_STEPS:
-            heaps[int(buffers.maker[made[0]])] = _Heap(members, steps, "step")
-        elif (count := _count_rounds(rounds, buffers.born[members])) >= MIN_CALLS and not awaits_backward[
-            members
-        ].any():
-            heaps[int(buffers.maker[made[0]])] = _Heap(members, count, "call")
-    return heaps
+    for made in groups(buffers.maker(suspects), suspects):
+        if len(made) >= MIN_STEPS:
+            members, maker = _growing(buffers, made), buffers.maker(made[:1]).item()
+            if (steps := _count_rounds(buffers.step_starts, buffers.born(members))) >= MIN_STEPS:
+                heaps[maker] = _Heap(members, steps, "step")
+            elif (count := _count_rounds(rounds, buffers.born(members))) >= MIN_CALLS:
+                heaps[maker] = _Heap(members, count, "call")
+    awaited = _awaiting_backward(buffers, [heap.members for heap in heaps.values() if heap.unit == "call"])
+    return {maker: heap for maker, heap in heaps.items() if maker not in awaited}
 
 
-def _awaits_backward(buffers: Buffers, among: Column) -> Column:
-    """A recurrent model keeps what each call made until its backward pass, and has to."""
-    forward = buffers.trace.ops["forward"]
-    is_differentiated = np.zeros(len(forward) + 1, bool)
-    is_differentiated[buffers.rows_at(forward[forward >= 0])] = True
-    is_saved = buffers.phases(buffers.last_use[among]) == PHASES.index("backward")
-    return is_saved | (is_differentiated[buffers.born[among]] & buffers.is_made[among])  # type: ignore[no-any-return]
+def _suspects(buffers: Buffers, device: str, rounds: Column) -> Column:
+    """All the buffers of each maker that has one alive through a whole round."""
+    round_of = np.repeat(np.arange(len(rounds), dtype=np.int32), np.diff(rounds, append=len(buffers.trace) + 1))
+
+    def lasts(block: slice) -> Column:
+        return round_of.take(buffers.end[block] - 1, mode="clip") - round_of[buffers.born(block)] >= 2
+
+    makers = np.unique(buffers.maker(buffers.select(device, lasts)))
+    return buffers.select(device, lambda block: np.isin(buffers.maker(block), makers)) if len(makers) else makers
+
+
+def _awaiting_backward(buffers: Buffers, heaps: list[Column]) -> set[int]:
+    """Their makers. A recurrent model keeps what each call made until its backward pass, and has to."""
+    if not heaps:
+        return set()
+    members = np.concatenate(heaps)
+    made = members[buffers.is_made(members)]
+    differentiated = made[are_differentiated(buffers.trace, buffers.born(made))]
+    saved = members[buffers.in_phase(buffers.last_use[members], "backward")]
+    return set(buffers.maker(np.append(differentiated, saved)).tolist())
 
 
 def _count_rounds(starts: Column, rows: Column) -> int:
@@ -82,40 +99,31 @@ def _count_rounds(starts: Column, rows: Column) -> int:
 
 def _growing(buffers: Buffers, made: Column) -> Column:
     """Those that are alive when most are. None are, if the oldest then makes room for a new one, as in a queue."""
-    born, ends = buffers.born[made], buffers.end[made]
+    made = made[np.argsort(buffers.born(made), kind="stable")]
+    born, ends = buffers.born(made), buffers.end[made]
     highest = int((np.arange(len(made)) - np.searchsorted(np.sort(ends), born, "right")).argmax())
-    members = made[: highest + 1][ends[: highest + 1] > born[highest]]
-    younger = members[buffers.born[members] > buffers.born[members[:1]].min(initial=born[highest])]
-    if not len(younger):
-        return members  # type: ignore[no-any-return]
-    oldest, next_oldest = buffers.end[members[0]], buffers.end[younger[0]]
-    return members[:0] if ((oldest <= born) & (born < next_oldest)).any() else members  # type: ignore[no-any-return]
+    alive = np.flatnonzero(ends[: highest + 1] > born[highest])
+    younger = alive[born[alive] > born[alive[:1]].min(initial=born[highest])]
+    is_queue = len(younger) > 0 and ((ends[alive[0]] <= born) & (born < ends[younger[0]])).any()
+    return made[:0] if is_queue else made[alive]
 
 
 def _graphs(buffers: Buffers, heaps: dict[int, _Heap]) -> dict[int, list[int]]:
     """Each heap that feeds no other, with those that feed it. Autograd holds just such ancestors of a tensor."""
-    trace, ops = buffers.trace, buffers.trace.ops
-    stretches = [np.unique(buffers.born[heap.members])[-2:] for heap in heaps.values()]  # A whole round of each.
-    rows = _covered(stretches, len(trace))[::-1][:_MAX_WALK]
+    rows = _last_rounds(buffers, heaps)[::-1][:_MAX_WALK]
+    ops = take_rows(buffers.trace.ops, rows[buffers.in_phase(rows, "data", "forward")])
+    results = _buffers_by_op(buffers, spans(ops["first_output"], ops["outputs"]), ops["outputs"])
+    operands = _buffers_by_op(buffers, buffers.trace.operands_of(ops), ops["inputs"])
     head_of: dict[int, int] = {}  # By heap.
     feeds: dict[int, int] = {}  # By buffer: the heap that is computed from it.
-
-    def owners(tensors: Column) -> list[int]:
-        found = trace.tensor_rows(tensors)
-        return buffers.owner[found[found >= 0]].tolist()  # type: ignore[no-any-return]
-
-    for row in rows[np.isin(buffers.phases(rows), (PHASES.index("data"), PHASES.index("forward")))].tolist():
-        first_output, first_input = int(ops["first_output"][row]), int(ops["first_input"][row])
-        outputs = owners(np.arange(first_output, first_output + int(ops["outputs"][row])))
-        head = next((feeds[each] for each in outputs if each in feeds), None)
-        site = int(ops["site"][row])
+    for site, outputs, inputs in zip(ops["site"].tolist(), results, operands, strict=True):
+        head = next((feeds[buffer] for buffer in outputs if buffer in feeds), None)
         if head is None and site in heaps:
             head = head_of.get(site, site)
         if head is not None:
-            inputs = owners(trace.tables["inputs"]["id"][first_input : first_input + int(ops["inputs"][row])])
-            for each in (*outputs, *inputs):
-                feeds.setdefault(each, head)
-                if (maker := int(buffers.maker[each])) in heaps:
+            for buffer, maker in (outputs | inputs).items():
+                feeds.setdefault(buffer, head)
+                if maker in heaps:
                     head_of.setdefault(maker, head)
 
     graphs: dict[int, list[int]] = {heap: [] for heap in heaps if head_of.get(heap, heap) == heap}
@@ -125,23 +133,33 @@ def _graphs(buffers: Buffers, heaps: dict[int, _Heap]) -> dict[int, list[int]]:
     return graphs
 
 
-def _covered(stretches: list[Column], count: int) -> Column:
-    """The rows in any of the stretches, both ends included."""
-    covered = np.zeros(count, bool)
-    reached = 0
-    for first, last in sorted(map(tuple, stretches)):
-        covered[max(first, reached) : last + 1] = True
-        reached = max(reached, last)
-    return np.flatnonzero(covered)
+def _buffers_by_op(buffers: Buffers, ids: Column, counts: Column) -> list[dict[int, int]]:
+    """For each op, the buffers of its `counts` tensors among `ids`, with their makers."""
+    by_op: list[dict[int, int]] = [{} for _ in counts]
+    tensors = buffers.trace.tensor_rows(ids)
+    owners, ops = buffers.owner[tensors[tensors >= 0]], np.repeat(np.arange(len(counts)), counts)[tensors >= 0]
+    for op, buffer, maker in zip(ops.tolist(), owners.tolist(), buffers.maker(owners).tolist(), strict=True):
+        by_op[op][buffer] = maker
+    return by_op
 
 
-def _is_loss(buffers: Buffers, buffer: int) -> bool:
-    return buffer in buffers.marked([Role.LOSS])[1]
+def _last_rounds(buffers: Buffers, heaps: dict[int, _Heap]) -> Column:
+    """The rows that lie between the last two births of any heap, both included."""
+    pieces, reached = [], 0
+    for first, last in sorted(np.unique(buffers.born(heap.members))[-2:].tolist() for heap in heaps.values()):
+        pieces.append(np.arange(max(first, reached), min(last + 1, len(buffers.trace))))
+        reached = max(reached, last + 1)
+    return np.concatenate(pieces)
 
 
-def _may_hold_graph(buffers: Buffers, buffer: int) -> bool:
-    rows = np.flatnonzero(buffers.owner == buffer)
-    first, *later = map(buffers.trace.catalog.site, buffers.sites(buffers.made_at[rows]).tolist())
-    # Autograd too detaches a result in order to save it, but does so at once and from the same place.
-    detached = any("detach" in x.op_type and x.phase != "backward" and x.stack is not first.stack for x in later)
-    return first.op_type.startswith(_WITH_AUTOGRAD) and not detached
+def _still_attached(buffers: Buffers, among: Column) -> set[int]:
+    """Those that come from a framework with autograd, and that the program did not detach."""
+    trace, attached = buffers.trace, set()
+    tensors = buffers.tensors_in(among)
+    for rows in groups(buffers.owner[tensors], tensors):
+        first, *later = map(trace.catalog.site, buffers.sites(made_at(trace, rows)).tolist())
+        # Autograd too detaches a result in order to save it, but does so at once and from the same place.
+        detaches = [site for site in later if "detach" in site.op_type and site.phase != "backward"]
+        if first.op_type.startswith(_WITH_AUTOGRAD) and all(site.stack is first.stack for site in detaches):
+            attached.add(int(buffers.owner[rows[0]]))
+    return attached

@@ -5,8 +5,10 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from eagerdbg.analysis.memory.buffers import Buffers, groups
+from eagerdbg.analysis.bulk import blocks, groups
+from eagerdbg.analysis.memory.buffers import Buffers
 from eagerdbg.analysis.memory.findings import Buffer, DeviceMemory, MemoryReport, Moment, Plan, Share
+from eagerdbg.analysis.memory.lifetimes import Rows
 from eagerdbg.analysis.memory.piles import find_piles
 from eagerdbg.analysis.memory.views import find_pinned
 from eagerdbg.analysis.places import Place
@@ -14,7 +16,7 @@ from eagerdbg.analysis.wording import line_of, plural
 from eagerdbg.engine.arena import arena_size, plan_arena
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.text import parse_steps
-from eagerdbg.trace.columns import Column
+from eagerdbg.trace.columns import Column, is_dense
 from eagerdbg.trace.trace import Trace
 
 TIMELINE_POINTS = 120
@@ -32,78 +34,84 @@ def memory(trace: Trace, step: str | int | None = None, device: str | None = Non
     """
     if not len(trace) or not len(trace.tensors["id"]):
         raise EagerdbgError(f"{trace.folder} has no tensors to measure")
-    buffers, rows = Buffers(trace), _rows_of_steps(trace, step)
-    by_device = {name: np.flatnonzero(buffers.device == number) for number, name in enumerate(buffers.devices)}
-    real = {
-        name: each for name, among in by_device.items() if len(each := _occupying(buffers, among)) and name != "meta"
-    }
-    if not real:
-        advice = "have TensorFlow dump it with tensor_debug_mode SHAPE or FULL_HEALTH" if buffers.inferred else ""
-        raise EagerdbgError(f"{trace.folder} has no tensor of a known size" + (f": {advice}" if advice else ""))
-    chosen = [name for name in real if device is None or device.lower() in name.lower()]
-    chosen = [name for name in chosen if name.lower() == (device or "").lower()] or chosen
-    if not chosen:
-        raise EagerdbgError(f"no tensor is on a device {device!r}: the trace has {', '.join(real)}")
-    devices = [_device_memory(buffers, name, real[name], rows, max(top, LARGEST)) for name in chosen]
+    rows, buffers = _rows_of_steps(trace, step), Buffers(trace)
+    devices = [_device_memory(buffers, name, rows, max(top, LARGEST)) for name in _choose_devices(buffers, device)]
     devices.sort(key=lambda each: ("cpu" in each.device.lower() or not each.device, -each.peak_bytes))
     return MemoryReport(devices, buffers.inferred, _caveats(buffers), trace.rank)
 
 
-def _occupying(buffers: Buffers, among: Column) -> Column:
-    return among[(buffers.nbytes[among] > 0) & (buffers.start[among] < buffers.end[among])]  # type: ignore[no-any-return]
+def _choose_devices(buffers: Buffers, wanted: str | None) -> list[str]:
+    """The one of this name, or else all that have it as part of theirs."""
+    names = [name for name in buffers.devices if name != "meta"]
+    names = [name for name in names if any(buffers.bytes_on(name, block).any() for block in blocks(len(buffers)))]
+    if not names:
+        advice = ": have TensorFlow dump it with tensor_debug_mode SHAPE or FULL_HEALTH" if buffers.inferred else ""
+        raise EagerdbgError(f"{buffers.trace.folder} has no tensor of a known size{advice}")
+    if wanted is None:
+        return names
+    chosen = [name for name in names if wanted.lower() in name.lower()]
+    if not chosen:
+        raise EagerdbgError(f"no tensor is on a device {wanted!r}: the trace has {', '.join(names)}")
+    return [name for name in chosen if name.lower() == wanted.lower()] or chosen
 
 
-def _rows_of_steps(trace: Trace, step: str | int | None) -> Column:
-    first, end = parse_steps(":" if step is None else str(step))
+def _rows_of_steps(trace: Trace, step: str | int | None) -> Rows:
+    if step is None:
+        return slice(None)
+    first, end = parse_steps(str(step))
     steps = trace.ops["step"]
     rows = np.flatnonzero((steps >= first) & (steps < end))
     if not len(rows):
         raise EagerdbgError(f"no step {step} was recorded: the trace has steps from {steps.min()} to {steps.max()}")
-    return rows
+    return slice(rows[0], rows[-1] + 1) if is_dense(rows) else rows
 
 
-def _device_memory(buffers: Buffers, device: str, among: Column, rows: Column, top: int) -> DeviceMemory:
+def _device_memory(buffers: Buffers, device: str, rows: Rows, top: int) -> DeviceMemory:
     trace = buffers.trace
-    live = _live_bytes(buffers, among, buffers.end)[rows]
-    row, peak = int(rows[live.argmax()]), int(live.max())
-    alive = buffers.alive_at(row, among)
-    parts = _alike(buffers, alive)
-    largest = alive[np.argsort(-buffers.nbytes[alive], kind="stable")[:top]]
+    needed = _live_bytes(buffers, device, lambda at: np.minimum(buffers.last_use[at] + 1, buffers.end[at]))[rows].max()
+    timeline = _timeline(trace, rows, _live_bytes(buffers, device, lambda at: buffers.end[at])[rows])
+    peak = max(timeline, key=lambda moment: moment.nbytes)
+    row = int(trace.rows_of(np.array([peak.index_])).item())
+    alive = buffers.alive_in(device, row, row + 1)
     # Lifetimes that end at the last read cannot show what is kept for too long.
-    piles, pinned = ([], []) if buffers.inferred else (find_piles(buffers, among), find_pinned(buffers, alive, row))
-    notable = peak // _NOTABLE_SHARE
+    piles, pinned = ([], []) if buffers.inferred else (find_piles(buffers, device), find_pinned(buffers, alive, row))
+    parts = _alike(buffers, alive)
+    largest = alive[np.argsort(-buffers.nbytes(alive), kind="stable")[:top]]
+    notable, steps = peak.nbytes // _NOTABLE_SHARE, trace.ops["step"][rows]
     return DeviceMemory(
         device=device,
-        peak_bytes=peak,
+        peak_bytes=peak.nbytes,
         peak=Place.of(trace.execution_at(row)),
         alive=len(alive),
         by_kind=_shares(parts, lambda each: each.kind, lambda each: each.kind),
         by_line=_shares(parts, _line_key, lambda each: line_of(each.place.site.stack)),
         by_module=_shares(parts, lambda each: each.module, lambda each: each.module),
         largest=[buffers.describe(each) for each in largest.tolist()],
-        needed_bytes=int(_live_bytes(buffers, among, np.minimum(buffers.last_use + 1, buffers.end))[rows].max()),
-        plan=_plan(buffers, among, row),
-        timeline=_timeline(trace, rows, live),
-        steps=(int(trace.ops["step"][rows[0]]), int(trace.ops["step"][rows[-1]])),
+        needed_bytes=int(needed),
+        plan=_plan(buffers, device, row),
+        timeline=timeline,
+        steps=(int(steps[0]), int(steps[-1])),
         piles=[each for each in piles if each.attached or each.nbytes >= min(each.rounds * _NOTABLE_GROWTH, notable)],
         pinned=[each for each in pinned if each.nbytes >= notable],
     )
 
 
-def _live_bytes(buffers: Buffers, among: Column, ends: Column) -> Column:
+def _live_bytes(buffers: Buffers, device: str, end_of: Callable[[slice], Column]) -> Column:
     """At each op, once it has made its results and while it still holds its operands."""
     changes = np.zeros(len(buffers.trace) + 2, np.int64)
-    np.add.at(changes, buffers.start[among], buffers.nbytes[among])
-    np.subtract.at(changes, ends[among], buffers.nbytes[among])
-    return np.cumsum(changes)
+    for block in blocks(len(buffers)):
+        nbytes = buffers.bytes_on(device, block)
+        np.add.at(changes, buffers.start[block], nbytes)
+        np.subtract.at(changes, end_of(block), nbytes)
+    return np.cumsum(changes, out=changes)[: len(buffers.trace)]
 
 
 def _alike(buffers: Buffers, alive: Column) -> list[Share]:
     """Buffers with the same maker, role and name have the same line, kind and module, so one stands for all."""
-    traits = np.stack([buffers.maker[alive], buffers.name[alive].astype(np.int64) << 8 | buffers.role[alive]], axis=1)
+    traits = np.stack([buffers.maker(alive), buffers.name[alive], buffers.role[alive]], axis=1)
     keys = np.unique(traits, axis=0, return_inverse=True)[1].ravel()
     return [
-        Share("", int(buffers.nbytes[each].sum()), len(each), buffers.describe(int(each[-1])))
+        Share("", int(buffers.nbytes(each).sum()), len(each), buffers.describe(int(each[-1])))
         for each in groups(keys, alive)
     ]
 
@@ -124,11 +132,12 @@ def _shares(parts: Sequence[Share], key: Callable[[Buffer], Hashable], label: Ca
     return sorted(shares.values(), key=lambda share: -share.nbytes)
 
 
-def _plan(buffers: Buffers, among: Column, row: int) -> Plan:
+def _plan(buffers: Buffers, device: str, row: int) -> Plan:
     """For the step of the peak. What lives through all of it needs no planning, and lies at the bottom."""
     bounds = np.append(buffers.step_starts, len(buffers.trace))
     position = np.searchsorted(bounds, row, side="right")
     first, end = bounds[position - 1 : position + 1].tolist()
+    among = buffers.alive_in(device, first, end)
     while True:
         among = among[(buffers.start[among] < end) & (buffers.end[among] > first)]
         starts, ends = np.maximum(buffers.start[among], first), np.minimum(buffers.end[among], end)
@@ -136,16 +145,17 @@ def _plan(buffers: Buffers, among: Column, row: int) -> Plan:
         if np.count_nonzero(passing) <= MAX_PLANNED:
             break
         first, end = (first + row + 1) // 2, (row + 1 + end) // 2
-    sizes = buffers.nbytes[among]
+    sizes = buffers.nbytes(among)
     triples = list(zip(starts[passing].tolist(), ends[passing].tolist(), sizes[passing].tolist(), strict=True))
     nbytes = int(sizes[~passing].sum()) + arena_size(triples, plan_arena(triples, effort=_PLANNING_EFFORT))
     return Plan(nbytes, len(among), *buffers.trace.ops["index"][[first, end - 1]].tolist())
 
 
-def _timeline(trace: Trace, rows: Column, live: Column) -> list[Moment]:
-    edges = np.unique(np.linspace(0, len(rows), TIMELINE_POINTS + 1).astype(np.int64)).tolist()
+def _timeline(trace: Trace, rows: Rows, live: Column) -> list[Moment]:
+    indexes, steps = trace.ops["index"][rows], trace.ops["step"][rows]
+    edges = np.unique(np.linspace(0, len(live), TIMELINE_POINTS + 1).astype(np.int64)).tolist()
     tops = [first + int(live[first:end].argmax()) for first, end in itertools.pairwise(edges)]
-    return [Moment(int(trace.ops["index"][rows[at]]), int(trace.ops["step"][rows[at]]), int(live[at])) for at in tops]
+    return [Moment(int(indexes[at]), int(steps[at]), int(live[at])) for at in tops]
 
 
 def _caveats(buffers: Buffers) -> list[str]:
@@ -155,7 +165,7 @@ def _caveats(buffers: Buffers) -> list[str]:
             "lifetimes are inferred from last reads, since the trace has no frees: the program may have held tensors "
             "for longer, and views count as copies. `eagerdbg run` records when each is freed"
         )
-        if unsized := int(np.count_nonzero(buffers.nbytes == 0)):
+        if unsized := int(np.count_nonzero(buffers.nbytes(slice(None)) == 0)):
             caveats.append(f"left out as empty or of unknown size: {plural(unsized, 'tensor')}")
     if trace.has_gaps:
         caveats.append(
