@@ -1,6 +1,5 @@
 """Writes a computation down op by op. Errors wait until `build()`, and point at the line of the failing op."""
 
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
@@ -21,15 +20,12 @@ from eagerdbg.engine.graph import (
     VersionedHandle,
     missing_parameter,
 )
-from eagerdbg.engine.operand import Axis, Operand
+from eagerdbg.engine.operand import Axis
 from eagerdbg.engine.ops import OPS
 from eagerdbg.engine.shapes import (
-    FLOAT32,
     AnyShape,
     Array,
     Attrs,
-    Dims,
-    DType,
     Shape,
     checked_shape,
     is_number,
@@ -37,78 +33,14 @@ from eagerdbg.engine.shapes import (
     shape_of,
     to_array,
 )
-from eagerdbg.engine.structure import infer_instruction, parameter_attrs
+from eagerdbg.engine.structure import first_argument, infer_instruction, parameter_attrs
 from eagerdbg.engine.tracker import Tracker
+from eagerdbg.engine.value import Value
 
 Callee = int | VersionedHandle
-Stamp = tuple[Metadata, Sharding | None]
-_STAND_IN = Shape((), FLOAT32)
+_Stamp = tuple[Metadata, Sharding | None]
 _NO_METADATA = Metadata()
 _shared_metadata = lru_cache(maxsize=4096)(Metadata)
-
-
-class Value(Operand):
-    """The result of one instruction. An invalid one looks like a float32 scalar, so that code using it goes on."""
-
-    __slots__ = ("builder", "full_shape", "position")
-
-    def __init__(self, builder: "Builder", position: int = -1, full_shape: AnyShape = _STAND_IN) -> None:
-        self.builder, self.position, self.full_shape = builder, position, full_shape
-
-    @property
-    def valid(self) -> bool:
-        return self.position >= 0
-
-    @property
-    def shape(self) -> Dims:
-        return self._array_shape().dims
-
-    @property
-    def dtype(self) -> DType:
-        return self._array_shape().dtype
-
-    def _array_shape(self) -> Shape:
-        if not isinstance(self.full_shape, Shape):
-            raise EngineError(f"the value is a tuple, {self.full_shape}")
-        return self.full_shape
-
-    def apply(self, op: str, /, *operands: Any, **attrs: Any) -> "Value":
-        builder: Builder = context.builder or self.builder
-        return builder.op(op, *operands, **attrs)
-
-    def compose(self, name: str, steps: Callable[[], "Value"]) -> "Value":
-        return self.builder.guarded(steps, f"{name}({self.full_shape}): ")
-
-    def prefix(self) -> VersionedHandle:
-        if not self.valid:
-            self.builder.check()
-        return VersionedHandle(self.builder.computation.handle, self.position + 1)
-
-    def __getitem__(self, key: Any) -> "Value":
-        return super().__getitem__(key) if isinstance(self.full_shape, Shape) else self.builder.get_element(self, key)
-
-    def __len__(self) -> int:
-        self.builder.check()  # No length can stand in for an unknown one.
-        return super().__len__() if isinstance(self.full_shape, Shape) else len(self.full_shape)
-
-    def __bool__(self) -> bool:
-        raise _error("a value has no truth until its computation runs; use where, cond or while_loop")
-
-    def item(self) -> float:
-        raise _error("a value has no elements until its computation runs; return it instead")
-
-    __float__ = numpy = item
-
-    def __array__(self, *_: Any, **__: Any) -> Array:
-        raise EngineError("a value has no elements until its computation runs")
-
-    def __repr__(self) -> str:
-        return f"<{self.builder.name}%{self.position} {self.full_shape}>" if self.valid else "<invalid value>"
-
-
-def _error(cause: str) -> BuildError:
-    frame = user_frame()
-    return BuildError(cause, frame.f_code.co_filename, frame.f_lineno, traceback.extract_stack(frame))
 
 
 class Builder:
@@ -119,7 +51,7 @@ class Builder:
         self.first_error: BuildError | None = None
         self.current_metadata: Metadata | None = None
         self.current_sharding: Sharding | None = None
-        self.current_forward: int | None = None
+        self.current_forward: int | None = None  # The position of the op that is being differentiated.
         self._computation: Computation | None = None
         self._parent: Builder | None = None
         self._result: Value | None = None
@@ -186,7 +118,7 @@ class Builder:
         if not value.valid:
             value.builder.check()
         if value.builder is not self:
-            raise _error(f"the value belongs to the builder {value.builder.name!r}, not to {self.name!r}")
+            raise BuildError.here(f"the value belongs to the builder {value.builder.name!r}, not to {self.name!r}")
         return value.full_shape
 
     def set_result(self, value: Value) -> None:
@@ -216,11 +148,11 @@ class Builder:
     def build(self) -> VersionedHandle:
         """The computation as it stands. The builder may go on to extend it."""
         if self.first_error is None and self._computation is None:
-            self._fail(_error(f"the computation {self.name!r} has no ops"))
+            self._fail(BuildError.here(f"the computation {self.name!r} has no ops"))
         self.check()
         gap = missing_parameter(self.computation.parameter_numbers)
         if gap is not None:
-            self._fail(_error(f"the computation {self.name!r} has no parameter {gap}, but has later ones"))
+            self._fail(BuildError.here(f"the computation {self.name!r} has no parameter {gap}, but has later ones"))
         if self._result is not None and self._result.position != self.computation.version - 1:
             self.set_result(self._result)
         self._result = None
@@ -239,7 +171,7 @@ class Builder:
             except BuildError:
                 raise
             except EngineError as error:
-                self._fail(_error(f"{label}{error}"))
+                self._fail(BuildError.here(f"{label}{error}"))
         if self.fail_fast:
             self.check()
         return Value(self)
@@ -277,11 +209,12 @@ class Builder:
         instruction = Instruction(op, (), attrs, shape, *self._stamp(), (), literal, self.current_forward)
         return Value(self, self.computation.append(instruction), shape)
 
-    def _stamp(self) -> Stamp:
+    def _stamp(self) -> _Stamp:
         metadata = self.current_metadata
         if metadata is None or not metadata.source_file:
-            frame, (op_type, name, *_, phase) = user_frame(), metadata or _NO_METADATA
-            metadata = _shared_metadata(op_type, name, frame.f_code.co_filename, frame.f_lineno, context.module, phase)
+            frame, given = user_frame(), metadata or _NO_METADATA
+            file, line = frame.f_code.co_filename, frame.f_lineno
+            metadata = _shared_metadata(given.op_type, given.name, file, line, context.module, given.phase)
         return metadata, self.current_sharding
 
 
@@ -297,8 +230,11 @@ def _with_typed_numbers(op: str, inputs: list[Any], callees: Sequence[Signature]
     def typed(position: int, number: float) -> Array:
         if op in OPS:
             return OPS[op].number_operand(number, position, dtypes)
-        receiver = callees[0].parameters.get(position - (op == "cond")) if callees else None
-        receiver = shapes[0] if op == "reduce" else receiver
+        receiver = None
+        if op == "reduce":
+            receiver = shapes[0]
+        elif callees:
+            receiver = callees[0].parameters.get(position - first_argument(op))
         return number_array(number, [receiver.dtype] if isinstance(receiver, Shape) else [])
 
     return [typed(position, each) if is_number(each) else each for position, each in enumerate(inputs)]

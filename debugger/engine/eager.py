@@ -1,9 +1,8 @@
-"""Eager tensors: each op runs at once, and leaves a tape from which gradients are found."""
+"""Eager tensors: each op runs at once, and goes on the tape, along which gradients are then found."""
 
-import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,29 +14,7 @@ from eagerdbg.engine.observe import Cell, Parameter, execute, report_failure
 from eagerdbg.engine.operand import Operand
 from eagerdbg.engine.ops import Op, find_op, infer_for_arrays, pull_back
 from eagerdbg.engine.shapes import Array, Attrs, Dims, DType, is_number, shape_of, to_array
-
-_serials = itertools.count()
-
-
-class Step(NamedTuple):
-    """An op on the tape, with the values that it saw, whatever has been assigned to their tensors since."""
-
-    op: Op
-    operands: Sequence[Cell]
-    attrs: Attrs
-    result: Cell
-    token: Any
-    module: str
-
-
-class Link:
-    """A tensor's place on the tape. A parameter's has no step."""
-
-    __slots__ = ("parameter", "parents", "serial", "step")
-
-    def __init__(self, step: Step | None = None, parents: Sequence["Link | None"] = ()) -> None:
-        self.step, self.parents, self.serial = step, parents, next(_serials)
-        self.parameter: weakref.ref[Tensor] | None = None
+from eagerdbg.engine.tape import Link, Step, ancestry
 
 
 class Tensor(Operand):
@@ -220,6 +197,7 @@ def apply(name: str, /, *operands: Any, **attrs: Any) -> Any:
 def taped(
     op: Op, operands: Sequence[Any], cells: Sequence[Cell], attrs: Attrs, result: Cell, token: Any
 ) -> Link | None:
+    """The result's place on the tape, if a gradient can flow through it."""
     if context.taping and result.array.dtype.kind == "f":
         parents = [operand.link if type(operand) is Tensor else None for operand in operands]
         if any(parents):
@@ -228,6 +206,7 @@ def taped(
 
 
 def _cells(op: Op, operands: Sequence[Any]) -> list[Cell]:
+    """Python numbers come second, since they take their dtype from the others."""
     cells: list[Any] = [x.cell if type(x) is Tensor else None if is_number(x) else tensor(x).cell for x in operands]
     if None in cells:
         dtypes = [None if cell is None else cell.array.dtype for cell in cells]
@@ -235,17 +214,6 @@ def _cells(op: Op, operands: Sequence[Any]) -> list[Cell]:
             if cells[position] is None:
                 cells[position] = Cell(op.number_operand(operand, position, dtypes), number=operand)
     return cells
-
-
-def ancestry(start: Link) -> list[Link]:
-    """Everything on the tape that `start` depends on, latest first."""
-    seen, pending = {start}, [start]
-    while pending:
-        for parent in pending.pop().parents:
-            if parent is not None and parent not in seen:
-                seen.add(parent)
-                pending.append(parent)
-    return sorted(seen, key=lambda link: -link.serial)
 
 
 def backpropagate(loss: Tensor, links: Sequence[Link], stops: Iterable[Link] = ()) -> dict[Link, Tensor]:
@@ -262,7 +230,8 @@ def backpropagate(loss: Tensor, links: Sequence[Link], stops: Iterable[Link] = (
         for link in links:
             if link.step is None or link in kept or link not in gradients:
                 continue
-            op, cells, attrs, result, context.forward, context.module = link.step
+            op, cells, attrs, result, token, module = link.step
+            context.forward, context.module = token, module
             wanted = [parent in wanted_links for parent in link.parents]
             operands = list(map(Tensor, cells, link.parents))
             found = pull_back(op, wanted, gradients.pop(link), Tensor(result, link), operands, attrs)

@@ -1,7 +1,7 @@
 """What the engine raises. Each message is one line that names the place and the cause."""
 
 import sys
-from traceback import StackSummary
+from traceback import StackSummary, extract_stack
 from types import FrameType
 
 from eagerdbg.errors import EagerdbgError
@@ -17,6 +17,11 @@ class BuildError(EngineError):
     def __init__(self, cause: str, file: str, line: int, stack: StackSummary) -> None:
         super().__init__(cause, file, line, stack)
         self.cause, self.file, self.line, self.stack = cause, file, line, stack
+
+    @classmethod
+    def here(cls, cause: str) -> "BuildError":
+        frame = user_frame()
+        return cls(cause, frame.f_code.co_filename, frame.f_lineno, extract_stack(frame))
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.cause}"
@@ -40,6 +45,11 @@ class PlanError(EngineError):
 
 class RuleError(EngineError):
     """An ill-formed rewrite rule."""
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise EngineError(otherwise)
 
 
 def user_frame(start: FrameType | None = None) -> FrameType:

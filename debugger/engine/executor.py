@@ -1,7 +1,8 @@
 """Runs a lowered module op by op, in its planned arena."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,9 +13,9 @@ from eagerdbg.engine.errors import EngineError
 from eagerdbg.engine.graph import Instruction, VersionedHandle
 from eagerdbg.engine.observe import Cell, Origin, Run, eager_origin, execute, report
 from eagerdbg.engine.ops import OPS
-from eagerdbg.engine.planner import Pools
+from eagerdbg.engine.planner import Planner, Pools
 from eagerdbg.engine.schedule import Schedule, schedule
-from eagerdbg.engine.shapes import AnyShape, Array, Shape, is_number, number_array, shape_of, to_array
+from eagerdbg.engine.shapes import AnyShape, Array, Dims, Shape, is_number, number_array, shape_of, to_array
 from eagerdbg.engine.tracker import Config, Module, Program, Tracker
 from eagerdbg.engine.tree import tree_leaves, tree_map
 
@@ -78,7 +79,7 @@ class Executable:
             if plan.planner is None:
                 result = self._interpret(program, plan, arguments, None, origin)
             else:
-                pools = self._take_pools(id)
+                pools = self._take_pools(id, plan.planner)
                 plan.planner.refill_constants(pools)
                 result = _copied(self._interpret(program, plan, arguments, pools, origin))
                 self._idle_pools[id].append(pools)
@@ -87,38 +88,34 @@ class Executable:
                 token = watching.on_run_end(event, None if result is None else tree_leaves(result))
         return result, token
 
-    def _take_pools(self, id: VersionedHandle) -> Pools:
+    def _take_pools(self, id: VersionedHandle, planner: Planner) -> Pools:
         try:
             return self._idle_pools[id].pop()
         except IndexError:
-            return cast(Any, self.schedules[id].planner).new_pools()  # type: ignore[no-any-return]
+            return planner.new_pools()
 
     def _interpret(
         self, program: Program, plan: Schedule, arguments: Sequence[Held], pools: Pools | None, caller: Origin
     ) -> Held:
         values: list[Held] = [None] * len(program.instructions)
         tokens: list[Any] = [None] * len(values)
-        freed = _freed_ranges(plan) if self.module.config.poison else {}
+        freed = plan.freed_ranges() if self.module.config.poison else {}
         for position, instruction in enumerate(program.instructions):
-            operands = [values[operand] for operand in instruction.operands]
+            operands, attrs = [values[operand] for operand in instruction.operands], instruction.attrs
             origin = _origin(instruction, caller, tokens) if observe.observer else caller
             try:
                 if op := OPS.get(instruction.op):
-                    if watching := op.name == "seed" and observe.observer:
+                    if op.name == "seed" and (watching := observe.observer):
                         watching.on_loss(operands[0])
-                    shape, memory = cast(Shape, instruction.shape), _memory(plan, pools, position)
-                    values[position], tokens[position] = execute(
-                        op, operands, instruction.attrs, shape, origin, *memory
-                    )
-                elif instruction.literal is not None:
-                    values[position] = Cell(
-                        pools.constants.get(position, instruction.literal) if pools else instruction.literal
-                    )
-                    tokens[position] = report("constant", (), instruction.attrs, (values[position],), origin)
+                    shape, (out, scratch) = cast(Shape, instruction.shape), plan.memory_of(position, pools)
+                    values[position], tokens[position] = execute(op, operands, attrs, shape, origin, out, scratch)
+                elif (literal := instruction.literal) is not None:
+                    values[position] = Cell(pools.constants.get(position, literal) if pools else literal)
+                    tokens[position] = report("constant", (), attrs, (values[position],), origin)
                 elif instruction.callees:
-                    values[position] = result = self._control(instruction, operands, origin)
-                    cells = tree_leaves(operands)
-                    tokens[position] = report(instruction.op, cells, instruction.attrs, tree_leaves(result), origin)
+                    values[position] = self._control(instruction, operands, origin)
+                    results = tree_leaves(values[position])
+                    tokens[position] = report(instruction.op, tree_leaves(operands), attrs, results, origin)
                 else:
                     values[position] = _passed_on(instruction, operands, arguments)
             except (EngineError, MemoryError) as error:
@@ -132,32 +129,44 @@ class Executable:
         return values[-1]
 
     def _control(self, instruction: Instruction, operands: list[Held], origin: Origin) -> Held:
-        def call(callee: int, *arguments: Held) -> Held:
-            return self._run(instruction.callees[callee], arguments, origin)[0]
-
+        callees = [partial(self._call, callee, origin) for callee in instruction.callees]
         if instruction.op == "call":
-            return call(0, *operands)
+            return callees[0](*operands)
         if instruction.op == "cond":
-            return call(0 if operands[0].array else 1, *operands[1:])
+            (if_true, if_false), (predicate, *arguments) = callees, operands
+            return (if_true if predicate.array else if_false)(*arguments)
         if instruction.op == "while_loop":
+            test, body = callees
             state = _copied(operands[0])  # With no iteration it is the result, which must not lie in the arena.
-            while call(0, state).array:
-                state = call(1, state)
+            while test(state).array:
+                state = body(state)
             return state
         out = np.empty(*cast(Shape, instruction.shape))
         if instruction.op == "map":
-            for index in np.ndindex(out.shape):
-                out[index] = call(0, *(Cell(cell.array[(*index, ...)]) for cell in operands)).array
-            return Cell(out)
-        source, axes = operands[0].array, instruction.attrs["axis"]
-        count = math.prod(source.shape[axis] for axis in axes)
-        rows = np.moveaxis(source, axes, range(out.ndim, source.ndim)).reshape(*out.shape, count)
-        for index in np.ndindex(out.shape):
-            total = operands[1]
-            for column in range(count):
-                total = call(0, total, Cell(rows[(*index, column, ...)]))
-            out[index] = total.array
+            _map_into(out, callees[0], operands)
+        else:
+            source, initial = operands
+            _reduce_into(out, callees[0], source.array, initial, instruction.attrs["axis"])
         return Cell(out)
+
+    def _call(self, callee: VersionedHandle, origin: Origin, *arguments: Held) -> Held:
+        result, _ = self._run(callee, arguments, origin)
+        return result
+
+
+def _map_into(out: Array, function: Callable[..., Cell], operands: list[Cell]) -> None:
+    for index in np.ndindex(out.shape):
+        out[index] = function(*(Cell(cell.array[(*index, ...)]) for cell in operands)).array
+
+
+def _reduce_into(out: Array, function: Callable[..., Cell], source: Array, initial: Cell, axes: Dims) -> None:
+    count = math.prod(source.shape[axis] for axis in axes)
+    rows = np.moveaxis(source, axes, range(out.ndim, source.ndim)).reshape(*out.shape, count)
+    for index in np.ndindex(out.shape):
+        total = initial
+        for column in range(count):
+            total = function(total, Cell(rows[(*index, column, ...)]))
+        out[index] = total.array
 
 
 def _argument(given: Any, shape: AnyShape) -> Held:
@@ -188,30 +197,9 @@ def _passed_on(instruction: Instruction, operands: list[Held], arguments: Sequen
     return operands[0][instruction.attrs["index"]] if instruction.op == "get_element" else operands[0]
 
 
-def _memory(plan: Schedule, pools: Pools | None, position: int) -> tuple[Array | None, Array | None]:
-    """Where the op writes its result, and its scratch."""
-    if plan.planner is None or pools is None or position not in plan.placed:
-        return None, None
-    scratch = np.ndarray(*plan.scratch[position], pools.scratch) if position in plan.scratch else None
-    return plan.planner.tensor(position, pools), scratch
-
-
 def _origin(instruction: Instruction, caller: Origin, tokens: list[Any]) -> Origin:
     """A computation that runs as part of a backward pass or an update belongs to that phase."""
     metadata = instruction.metadata
     phase = metadata.phase if caller.phase == "forward" else caller.phase
     forward = caller.forward if instruction.forward is None else tokens[instruction.forward]
     return Origin(phase, metadata.module or caller.module, forward, metadata, instruction.sharding or caller.sharding)
-
-
-def _freed_ranges(plan: Schedule) -> dict[int, list[slice]]:
-    freed: dict[int, list[slice]] = {}
-    results = {
-        plan.planner.root_of(id)
-        for id in plan.dying[max(plan.dying)]
-        if plan.planner and plan.planner.is_registered(id)
-    }
-    for root, (_, end, size, offset) in plan.lifetimes.items():
-        if root not in results:
-            freed.setdefault(end - 1, []).append(slice(offset, offset + size))
-    return freed

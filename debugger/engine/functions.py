@@ -6,8 +6,8 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from eagerdbg.engine.eager import apply
+from eagerdbg.engine.errors import require
 from eagerdbg.engine.operand import Axis, Operand, axis_number
-from eagerdbg.engine.ops.table import require
 from eagerdbg.engine.shapes import Dims
 
 Pair = int | tuple[int, int]
@@ -30,10 +30,10 @@ add, sub, mul, div, neg, pow, matmul = map(_plain, ("add", "sub", "mul", "div", 
 exp, expm1, log, log1p, sqrt, rsqrt = map(_plain, ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt"))
 abs, sign, floor, erf, hypot, logaddexp = map(_plain, ("abs", "sign", "floor", "erf", "hypot", "logaddexp"))
 sigmoid, tanh, softplus, relu, silu = map(_plain, ("sigmoid", "tanh", "softplus", "relu", "silu"))
-sin, cos, asin, acos, maximum, minimum = map(_plain, ("sin", "cos", "asin", "acos", "maximum", "minimum"))
+sin, cos, asin, acos, atanh = map(_plain, ("sin", "cos", "asin", "acos", "atanh"))
 gt, ge, lt, le, eq, ne, isfinite = map(_plain, ("gt", "ge", "lt", "le", "eq", "ne", "isfinite"))
 logical_and, logical_or, logical_not = map(_plain, ("logical_and", "logical_or", "logical_not"))
-where, identity, detach = map(_plain, ("where", "identity", "detach"))
+maximum, minimum, where, identity, detach = map(_plain, ("maximum", "minimum", "where", "identity", "detach"))
 sum, mean, prod, max, min = map(_reduction, ("sum", "mean", "prod", "max", "min"))
 argmax, norm, logsumexp = map(_reduction, ("argmax", "norm", "logsumexp"))
 

@@ -4,13 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from eagerdbg.engine.builder import Builder, Value
+import numpy as np
+
+from eagerdbg.engine.builder import Builder
 from eagerdbg.engine.context import changed, context
 from eagerdbg.engine.errors import GradientError
 from eagerdbg.engine.graph import Instruction, VersionedHandle, missing_parameter
 from eagerdbg.engine.ops import OPS, pull_back
-from eagerdbg.engine.shapes import AnyShape, Path, Shape, integers, leaves, number_array
+from eagerdbg.engine.shapes import AnyShape, Path, Shape, integers, leaves
+from eagerdbg.engine.structure import first_argument
 from eagerdbg.engine.tracker import Tracker
+from eagerdbg.engine.value import Value
 
 # The gradient of each array in a value. An absent one is zero, and is never multiplied: 0 * inf would make a NaN.
 Cotangent = dict[Path, Value]
@@ -121,7 +125,7 @@ class Reverser:
     def _through_callees(
         self, instruction: Instruction, operands: list[Value], wanted: list[bool], g: Cotangent
     ) -> dict[Slot, Value]:
-        builder, first = operands[0].builder, int(instruction.op == "cond")  # The predicate is no argument.
+        builder, first = operands[0].builder, first_argument(instruction.op)
         arguments = [*operands[first:], *g.values()]
         slots = [
             (at, path) for at, x in enumerate(operands[first:]) if wanted[first + at] for path in _floats(x.full_shape)
@@ -131,15 +135,15 @@ class Reverser:
             return {slot: builder.map(back.computation, *arguments) for slot, back in each.items() if back.reached}
         backs = [self.pullback(callee, list(g), slots) for callee in instruction.callees]
         handles = [back.computation for back in backs]
-        found = (
-            builder.cond(operands[0], handles[0], handles[1], *arguments)
-            if first
-            else builder.call(handles[0], *arguments)
-        )
+        if instruction.op == "cond":
+            if_true, if_false = handles
+            found = builder.cond(operands[0], if_true, if_false, *arguments)
+        else:
+            found = builder.call(handles[0], *arguments)
         return {
-            (first + slot[0], slot[1]): found if len(slots) == 1 else found[index]
-            for index, slot in enumerate(slots)
-            if any(slot in back.reached for back in backs)
+            (first + number, path): found if len(slots) == 1 else found[index]
+            for index, (number, path) in enumerate(slots)
+            if any((number, path) in back.reached for back in backs)
         }
 
 
@@ -169,11 +173,12 @@ def _backward_of(builder: Builder, position: int) -> Iterator[None]:
 
 
 def _filled(builder: Builder, shape: AnyShape, found: Cotangent, path: Path = ()) -> Value:
+    """The gradient of a whole value, with zeros for the arrays that have none."""
     if not isinstance(shape, Shape):
         return builder.tuple(*(_filled(builder, each, found, (*path, index)) for index, each in enumerate(shape)))
-    return (
-        found[path] if path in found else builder.op("broadcast", number_array(False, [shape.dtype]), dims=shape.dims)
-    )
+    if path in found:
+        return found[path]
+    return builder.op("broadcast", np.zeros((), shape.dtype), dims=shape.dims)
 
 
 def _copy(tracker: Tracker, original: VersionedHandle, prefix: str) -> tuple[Builder, list[Value], Value]:

@@ -92,9 +92,7 @@ class Computation:
         if instruction.op == "parameter":
             self.parameter_numbers.add(instruction.attrs["number"])
             self._parameter_positions.append(position)
-        self._depths.append(
-            max(self._depths[-1], *(each.depth + 1 for each in callees)) if callees else self._depths[-1]
-        )
+        self._depths.append(max([self._depths[-1], *[each.depth + 1 for each in callees]]))
         self.instructions.append(instruction)  # Last, because it publishes the new version.
         return position
 

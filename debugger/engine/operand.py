@@ -18,7 +18,8 @@ _UFUNCS = {
     **{name: name for name in (*_SAME_NAMES.split(), "logical_and", "logical_or", "logical_not")},
     **{"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "power": "pow", "absolute": "abs"},
     **{"greater": "gt", "greater_equal": "ge", "less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "ne"},
-    **{"arcsin": "asin", "arccos": "acos", "bitwise_and": "logical_and", "bitwise_or": "logical_or"},
+    **{"arcsin": "asin", "arccos": "acos", "arctanh": "atanh"},
+    **{"bitwise_and": "logical_and", "bitwise_or": "logical_or"},
 }
 
 

@@ -11,9 +11,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from eagerdbg.engine.errors import EngineError, RuleError
+from eagerdbg.engine.errors import EngineError, RuleError, require
 from eagerdbg.engine.ops import OPS, find_op, infer_for_arrays
-from eagerdbg.engine.ops.table import require
 from eagerdbg.engine.shapes import checked_dtype, to_array
 
 GROUPS = ("add", "mul")

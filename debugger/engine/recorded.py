@@ -3,7 +3,7 @@
 import numpy as np
 
 from eagerdbg.engine.observe import Run
-from eagerdbg.protos.notes_pb2 import Graph, Notes
+from eagerdbg.protos.notes_pb2 import Notes
 
 SNAPSHOT = "engine-snapshot"  # The content is a `Snapshot` message.
 LIFETIMES = "engine-lifetimes"  # The content is one `LIFETIME` row for each buffer in the arena.
@@ -16,5 +16,7 @@ def graph_notes(run: Run) -> Notes:
     # Lowering may have dropped unreachable ops, and the plan's positions are then not the snapshot's.
     if run.lifetimes and len(program.instructions) == program.id.version:
         contents[LIFETIMES] = np.array([(at, *life) for at, life in run.lifetimes.items()], LIFETIME).tobytes()
-    graphs = [Graph(graph_id=program.graph_id, name=program.name, kind=k, content=c) for k, c in contents.items()]
-    return Notes(graphs=graphs)
+    notes = Notes()
+    for kind, content in contents.items():
+        notes.graphs.add(graph_id=program.graph_id, name=program.name, kind=kind, content=content)
+    return notes

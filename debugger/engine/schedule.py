@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
+import numpy as np
+
 from eagerdbg.engine.graph import Instruction
 from eagerdbg.engine.ops import OPS
 from eagerdbg.engine.ops.layout import concat_corners
-from eagerdbg.engine.planner import Lifetime, Parent, Planner, TensorInfo
-from eagerdbg.engine.shapes import Shape
+from eagerdbg.engine.planner import Lifetime, Parent, Planner, Pools, TensorInfo
+from eagerdbg.engine.shapes import Array, Shape
 from eagerdbg.engine.structure import ALIASES
 from eagerdbg.engine.tracker import Config
 
@@ -26,6 +28,24 @@ class Schedule:
     placed: set[int] = field(default_factory=set)  # The instructions that write into the arena.
     scratch: dict[int, Shape] = field(default_factory=dict)
     lifetimes: dict[int, Lifetime] = field(default_factory=dict)
+
+    def memory_of(self, position: int, pools: Pools | None) -> tuple[Array | None, Array | None]:
+        """Where the op writes its result, and its scratch."""
+        if self.planner is None or pools is None or position not in self.placed:
+            return None, None
+        scratch = np.ndarray(*self.scratch[position], pools.scratch) if position in self.scratch else None
+        return self.planner.tensor(position, pools), scratch
+
+    def freed_ranges(self) -> dict[int, list[slice]]:
+        """The parts of the arena that each instruction is the last to use."""
+        if self.planner is None:
+            return {}
+        results = {self.planner.root_of(id) for id in self.dying[max(self.dying)] if self.planner.is_registered(id)}
+        freed: dict[int, list[slice]] = {}
+        for root, (_, end, size, offset) in self.lifetimes.items():
+            if root not in results:
+                freed.setdefault(end - 1, []).append(slice(offset, offset + size))
+        return freed
 
 
 def schedule(instructions: Instructions, config: Config) -> Schedule:
@@ -93,9 +113,8 @@ def _plan(instructions: Instructions, last_uses: list[int], result: Schedule, pl
         elif _computes(instruction):
             result.placed.add(position)
             if (op := OPS[instruction.op]).scratch:
-                result.scratch[position] = op.scratch_shape(
-                    cast(Shape, instructions[instruction.operands[0]].shape), shape
-                )
+                operand = cast(Shape, instructions[instruction.operands[0]].shape)
+                result.scratch[position] = op.scratch_shape(operand, shape)
                 planner.reserve_scratch(result.scratch[position].nbytes)
         if position in result.placed or position in parents or instruction.literal is not None:
             planner.register(position, TensorInfo(shape, instruction.literal, uses[position]))

@@ -1,14 +1,16 @@
 """Shrinks a computation: merges duplicates, folds constants and applies rules until nothing changes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 from typing import Any, cast
 
 import numpy as np
 
+from eagerdbg.engine.binding import Bindings, Candidate
 from eagerdbg.engine.errors import EngineError
 from eagerdbg.engine.graph import NO_ATTRS, Instruction, VersionedHandle, reachable, renumbered
-from eagerdbg.engine.matcher import Bindings, Candidate, Matcher, make_voters, nodes_of
+from eagerdbg.engine.matcher import Matcher, make_voters
+from eagerdbg.engine.nodes import nodes_of
 from eagerdbg.engine.ops import OPS, infer
 from eagerdbg.engine.patterns import GROUPS, Rule, Symbol, Term, builtin_rules, op_count
 from eagerdbg.engine.shapes import Array, Attrs, Shape, shape_of, to_array
@@ -44,26 +46,23 @@ def _tidied(instructions: Sequence[Instruction]) -> list[Instruction]:
     seen: dict[Any, int] = {}
     for position, original in enumerate(instructions):
         instruction = _folded(renumbered(original, moved), kept)
-        op, operands, attrs, shape, _, sharding, callees, literal, _ = instruction
+        op, operands = instruction.op, instruction.operands
         if op == "result":
             moved[position] = operands[0]
         elif op == "get_element" and kept[operands[0]].op == "tuple":
-            moved[position] = kept[operands[0]].operands[attrs["index"]]
+            moved[position] = kept[operands[0]].operands[instruction.attrs["index"]]
         else:
-            operands = tuple(sorted(operands)) if op in GROUPS else operands
-            key = (
-                op,
-                operands,
-                *attrs.items(),
-                shape,
-                sharding,
-                callees,
-                None if literal is None else literal.tobytes(),
-            )
-            moved[position] = seen.setdefault(key, len(kept))
+            moved[position] = seen.setdefault(_identity(instruction), len(kept))
             if moved[position] == len(kept):
                 kept.append(instruction)
     return reachable(kept, moved[len(instructions) - 1])
+
+
+def _identity(each: Instruction) -> Hashable:
+    """What duplicates have in common."""
+    operands = tuple(sorted(each.operands)) if each.op in GROUPS else each.operands
+    literal = None if each.literal is None else each.literal.tobytes()
+    return each.op, operands, *each.attrs.items(), each.shape, each.sharding, each.callees, literal
 
 
 def _folded(instruction: Instruction, earlier: Sequence[Instruction]) -> Instruction:
@@ -169,8 +168,5 @@ class _Emitter:
 
 def _typed(number: float, beside: Sequence[Any]) -> float:
     """Rules do not tell 2 from 2.0, so a whole number must not turn integer arithmetic into floats."""
-    return (
-        int(number)
-        if number.is_integer() and any(each is not None and each.kind in "iu" for each in beside)
-        else number
-    )
+    beside_integers = any(each is not None and each.kind in "iu" for each in beside)
+    return int(number) if beside_integers and number.is_integer() else number

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from eagerdbg.engine.errors import EngineError, SnapshotError
+from eagerdbg.engine.errors import EngineError, SnapshotError, require
 from eagerdbg.engine.graph import NO_ATTRS, Computation, Instruction, Metadata, Sharding, VersionedHandle
-from eagerdbg.engine.ops.table import require
 from eagerdbg.engine.shapes import AnyShape, Array, Shape, shape
 from eagerdbg.engine.structure import infer_instruction, parameter_attrs
 from eagerdbg.protos import engine_pb2 as proto

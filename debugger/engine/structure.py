@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eagerdbg.engine.errors import EngineError
+from eagerdbg.engine.errors import EngineError, require
 from eagerdbg.engine.graph import NO_ATTRS, Computation, Signature, missing_parameter
 from eagerdbg.engine.ops import OPS, find_op, infer
-from eagerdbg.engine.ops.table import require
 from eagerdbg.engine.shapes import BOOL, AnyShape, Attrs, Shape, integers
 
 MAX_CALL_DEPTH = 100
@@ -16,6 +15,11 @@ Shapes = tuple[AnyShape, ...]
 Inferred = tuple[AnyShape, Attrs]
 
 ALIASES = frozenset({"tuple", "get_element", "result"})  # They pass values along and execute nothing.
+
+
+def first_argument(op: str) -> int:
+    """The position of the first operand that the op hands to its computations. A predicate is no argument."""
+    return 1 if op == "cond" else 0
 
 
 def _tuple_depth(shape: AnyShape) -> int:

@@ -1,4 +1,4 @@
-"""Functions of functions: `grad`, and `computation`, which turns Python code into a tracked computation."""
+"""`grad`: from a function to its gradient, run eagerly or appended to the computation that is being built."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,21 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from eagerdbg.engine.builder import Builder, Value
 from eagerdbg.engine.context import changed, context
-from eagerdbg.engine.eager import Link, Tensor, ancestry, apply, backpropagate, taped, tensor
-from eagerdbg.engine.errors import EngineError, GradientError, user_place
-from eagerdbg.engine.executor import Executable
-from eagerdbg.engine.gradients import Reverser, append_gradients
-from eagerdbg.engine.graph import NO_ATTRS, VersionedHandle
+from eagerdbg.engine.eager import Tensor, apply, backpropagate, tensor
+from eagerdbg.engine.errors import GradientError, user_place
+from eagerdbg.engine.gradients import append_gradients
 from eagerdbg.engine.operand import Operand
-from eagerdbg.engine.ops import OPS, Op
-from eagerdbg.engine.shapes import Attrs, Path, Shape, leaves, shape_of
-from eagerdbg.engine.tracker import Config, Tracker
+from eagerdbg.engine.tape import Link, ancestry, downstream
 from eagerdbg.engine.tree import tree_leaves, tree_like, tree_map
+from eagerdbg.engine.value import Value
 
 Function = Callable[..., Any]
-default_tracker = Tracker()
 
 
 def grad(function: Function, argnums: int | Sequence[int] = 0) -> Function:
@@ -45,7 +40,10 @@ def value_and_grad(function: Function, argnums: int | Sequence[int] = 0) -> Func
             loss = function(*arguments, **named)
         if not isinstance(loss, Operand):
             raise GradientError(f"{user_place()}: the function returned a {type(loss).__name__}, not a tensor")
-        loss, found = (loss, append_gradients(loss, sources)) if isinstance(loss, Value) else _eagerly(loss, sources)
+        if isinstance(loss, Value):
+            found: Sequence[Operand] = append_gradients(loss, sources)
+        else:
+            loss, found = _eagerly(loss, sources)
         gradients = tree_like(chosen, found)
         return loss, gradients[0] if isinstance(argnums, int) else gradients
 
@@ -67,137 +65,9 @@ def _eagerly(loss: Any, sources: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]
     links = ancestry(loss.link) if loss.link else []
     # The gradients stay differentiable only if something outside may ask; else a training loop would keep every tape.
     nested = context.taping and any(link.step is None and link not in stops for link in links)
-    between = set(stops)
-    for link in reversed(links):
-        if not between.isdisjoint(link.parents):
-            between.add(link)
     with changed(context, taping=nested):
-        found = backpropagate(loss, [link for link in links if link in between], stops)
+        found = backpropagate(loss, downstream(links, stops), stops)
     with changed(context, phase="backward"):
         arrived = [found[x.link] if x.link in found else tensor(np.zeros(x.shape, x.dtype)) for x in sources]
     gradients = [Tensor(each.cell, each.link) for each in arrived]  # Two sources may have received the same tensor.
     return loss if nested else Tensor(loss.cell), gradients
-
-
-class _Tracer(Builder):
-    """Makes a parameter of each tensor that the function reaches on its own, so that later runs see its updates."""
-
-    def __init__(self, tracker: Tracker, name: str) -> None:
-        super().__init__(tracker, name, fail_fast=True)
-        self.captured: dict[Tensor, Value] = {}
-
-    def next_parameter(self, shape: Shape, name: str = "") -> Value:
-        return self.parameter(len(self.computation.parameter_numbers), shape, name)
-
-    def _lift(self, op: str, operand: Any) -> Any:
-        lifted = self._capture(operand) if isinstance(operand, Tensor) else super()._lift(op, operand)
-        if context.taping or not isinstance(lifted, Value) or not isinstance(lifted.full_shape, Shape):
-            return lifted
-        with changed(context, taping=True):  # The function is inside `no_grad`.
-            return lifted.detach()
-
-    def _capture(self, outside: Tensor) -> Value:
-        if outside not in self.captured:
-            with changed(self, current_forward=None):
-                self.captured[outside] = self.next_parameter(shape_of(outside.cell.array), outside.name)
-        return self.captured[outside]
-
-
-class _Runner:
-    """Runs one built computation on eager tensors, and puts the run on the tape."""
-
-    def __init__(self, tracker: Tracker, handle: VersionedHandle, config: Config | None) -> None:
-        self._tracker, self.handle, self._config = tracker, handle, config
-        self._pullbacks: dict[VersionedHandle, _Runner] = {}
-        self._reverser = Reverser(tracker)
-        signature = tracker.signature(handle)
-        self._ops = [  # One for each result. The tape reads only its name and gradient.
-            Op(signature.name, OPS["identity"].kernel, OPS["identity"].rule, functools.partial(self._gradient, path))
-            for path, _ in leaves(signature.result)
-        ]
-
-    @functools.cached_property
-    def _executable(self) -> Executable:
-        return Executable(self._tracker.lower(self.handle, self._config))
-
-    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        cells = [each.cell for each in inputs]
-        results, token = self._executable.run_cells(cells)
-        pairs = zip(self._ops, tree_leaves(results), strict=True)
-        return [Tensor(cell, taped(op, inputs, cells, NO_ATTRS, cell, token)) for op, cell in pairs]
-
-    def _gradient(
-        self, path: Path, wanted: Sequence[bool], g: Tensor, out: Tensor, operands: Sequence[Tensor], attrs: Attrs
-    ) -> list[Tensor | None]:
-        slots = [(number, ()) for number, want in enumerate(wanted) if want]
-        back, reached = self._reverser.pullback(self.handle, [path], slots)
-        if back not in self._pullbacks:
-            self._pullbacks[back] = _Runner(self._tracker, back, self._config)
-        found = dict(zip(slots, self._pullbacks[back]([*operands, g]), strict=True))
-        return [found[number, ()] if (number, ()) in reached else None for number in range(len(operands))]
-
-
-class TrackedFunction:
-    """Traced once for each combination of argument shapes and other argument values, then run as one computation."""
-
-    def __init__(self, function: Function, name: str, tracker: Tracker, config: Config | None) -> None:
-        functools.update_wrapper(self, function)
-        self.tracker, self._function, self._name, self._config = tracker, function, name, config
-        self._traces: dict[Any, tuple[_Runner, list[Tensor], Any]] = {}
-
-    def __get__(self, instance: object, owner: type) -> Any:
-        return self if instance is None else functools.partial(self, instance)
-
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
-        arrays = [leaf for leaf in tree_leaves((arguments, named)) if _is_array(leaf)]
-        builder = context.builder or next((x.builder for x in arrays if isinstance(x, Value)), None)
-        if builder is not None and builder.tracker is not self.tracker:
-            return self._function(*arguments, **named)
-        runner, captured, outline = self._trace(arguments, named)
-        if builder is None:
-            return tree_like(outline, runner([x if isinstance(x, Tensor) else tensor(x) for x in (*arrays, *captured)]))
-        result = builder.call(runner.handle, *arrays, *captured)
-        return tree_like(outline, [result] if isinstance(result.full_shape, Shape) else result)
-
-    def build(self, *arguments: Any, **named: Any) -> VersionedHandle:
-        """The computation for these arguments. Its parameters are their arrays, then the tensors that it captures."""
-        return self._trace(arguments, named)[0].handle
-
-    def _trace(self, arguments: Any, named: Any) -> tuple[_Runner, list[Tensor], Any]:
-        given = (arguments, named)
-        facts = (Shape(x.shape, x.dtype) if _is_array(x) else (type(x), x) for x in tree_leaves(given))
-        key = (context.module, repr(tree_map(lambda _: 0, given)), *facts)
-        try:
-            known = self._traces.get(key)
-        except TypeError as error:
-            raise EngineError(f"{user_place()}: an argument of {self._name} is no array, and has an {error}") from None
-        if known is None:
-            tracer = _Tracer(self.tracker, self._name)
-            with changed(context, builder=tracer, taping=True):
-                arguments, named = tree_map(
-                    lambda x: tracer.next_parameter(Shape(x.shape, x.dtype)) if _is_array(x) else x, given
-                )
-                result = self._function(*arguments, **named)
-                results = tree_leaves(result)
-                if not results or any(each is None for each in results):
-                    raise EngineError(f"{user_place()}: {self._name} must return tensors")
-                tracer.set_result(results[0] if len(results) == 1 else tracer.tuple(*results))
-            runner = _Runner(self.tracker, tracer.build(), self._config)
-            known = self._traces[key] = (runner, list(tracer.captured), tree_map(lambda _: 0, result))
-        return known
-
-
-def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, Operand | np.ndarray | np.generic)
-
-
-def computation(
-    function: Function | None = None, *, name: str = "", tracker: Tracker | None = None, config: Config | None = None
-) -> Any:
-    """Decorates a function so that it runs as one tracked computation, in a planned arena."""
-
-    def decorate(function: Function) -> TrackedFunction:
-        label = name or getattr(function, "__name__", type(function).__name__)
-        return TrackedFunction(function, label, tracker or default_tracker, config)
-
-    return decorate if function is None else decorate(function)

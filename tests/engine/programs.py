@@ -37,7 +37,7 @@ UNARY = {
     **{name: same(lambda m, x, name=name: getattr(m, name)(positive(x))) for name in ["log", "log1p", "sqrt", "rsqrt"]},
     **{
         name: same(lambda m, x, name=name: getattr(m, name)(0.9 * m.tanh(x)))
-        for name in ["exp", "expm1", "asin", "acos"]
+        for name in ["exp", "expm1", "asin", "acos", "atanh"]
     },
     **{name: (getattr(E, name), getattr(F, name)) for name in ["softplus", "gelu", "silu"]},
     **{name: same(lambda m, x, name=name: getattr(m, name)(x, 0)) for name in ["softmax", "log_softmax"]},

@@ -77,26 +77,7 @@ SPECIAL = [0.0, 1.0, -1.0, 100.0, -200.0, np.inf, -np.inf, np.nan]
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize(
-    "name",
-    [
-        "neg",
-        "abs",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "sqrt",
-        "rsqrt",
-        "sigmoid",
-        "tanh",
-        "relu",
-        "sin",
-        "cos",
-        "acos",
-        "asin",
-    ],
-)
+@pytest.mark.parametrize("name", [*POWERS_AND_LOGS, "neg", "abs", "relu", "sin", "cos", "acos", "asin", "atanh"])
 def test_unary_ops_give_pytorchs_nans_and_infinities_silently(name, dtype):
     arrays = [np.array(SPECIAL, dtype)]
     value, (gradient,) = engine_value_and_grad(getattr(E, name), arrays)

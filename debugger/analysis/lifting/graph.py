@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.engine.graph import NO_ATTRS
-from eagerdbg.engine.matcher import Node
+from eagerdbg.engine.nodes import Node
 from eagerdbg.engine.operand import Operand
 from eagerdbg.engine.ops import find_op, infer
 from eagerdbg.engine.shapes import FLOAT32, Attrs, Dims, DType, Shape

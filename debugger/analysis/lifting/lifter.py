@@ -11,7 +11,7 @@ from eagerdbg.analysis.lifting.translations import translate
 from eagerdbg.engine.builder import Builder
 from eagerdbg.engine.errors import EngineError
 from eagerdbg.engine.graph import VersionedHandle
-from eagerdbg.engine.matcher import Node
+from eagerdbg.engine.nodes import Node
 from eagerdbg.engine.ops import OPS
 from eagerdbg.engine.shapes import shape
 from eagerdbg.engine.tracker import Tracker

@@ -11,8 +11,9 @@ from eagerdbg.analysis.lifting.calls import Call
 from eagerdbg.analysis.lifting.graph import FLOATS, SCALAR, Unsupported
 from eagerdbg.analysis.lifting.spelling import DIALECTS, spell
 from eagerdbg.analysis.lint.safety import is_safe
+from eagerdbg.engine.binding import Candidate
 from eagerdbg.engine.errors import EngineError
-from eagerdbg.engine.matcher import Candidate, Matcher, make_voters
+from eagerdbg.engine.matcher import Matcher, make_voters
 from eagerdbg.engine.patterns import GROUPS, Apply, Rule, Symbol, Term, builtin_rules, parse_rules, subterms
 from eagerdbg.log.layout import Owner
 from eagerdbg.trace.model import Site

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from eagerdbg.engine.errors import require
 from eagerdbg.engine.ops.table import (
     Inferred,
     Kernel,
@@ -14,7 +15,6 @@ from eagerdbg.engine.ops.table import (
     define,
     float_dtype,
     per_operand,
-    require,
     widened,
 )
 from eagerdbg.engine.shapes import BOOL, Array, DType, Shape, checked_dtype
@@ -171,6 +171,7 @@ _math("sin", np.sin, float_dtype, lambda g, out, x: g * _of("cos", x))
 _math("cos", np.cos, float_dtype, lambda g, out, x: g * -_of("sin", x))
 _math("asin", np.arcsin, float_dtype, lambda g, out, x: g * _of("rsqrt", 1 - x * x))
 _math("acos", np.arccos, float_dtype, lambda g, out, x: g * -_of("rsqrt", 1 - x * x))
+_math("atanh", np.arctanh, float_dtype, lambda g, out, x: g / (1 - x * x))
 _math(
     "hypot",
     np.hypot,

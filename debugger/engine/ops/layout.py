@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from eagerdbg.engine.errors import require
 from eagerdbg.engine.operand import axis_number
-from eagerdbg.engine.ops.table import Inferred, broadcast_dims, common_dtype, define, per_operand, require
+from eagerdbg.engine.ops.table import Inferred, broadcast_dims, common_dtype, define, per_operand
 from eagerdbg.engine.shapes import Array, Attrs, Dims, Shape, integers, shape
 
 

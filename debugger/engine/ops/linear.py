@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from eagerdbg.engine.errors import require
 from eagerdbg.engine.ops.elementwise import where
-from eagerdbg.engine.ops.table import Inferred, broadcast_dims, common_dtype, define, per_operand, require, widened
+from eagerdbg.engine.ops.table import Inferred, broadcast_dims, common_dtype, define, per_operand, widened
 from eagerdbg.engine.shapes import Array, Dims, Shape, integers, shape
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from eagerdbg.engine.errors import require
 from eagerdbg.engine.operand import axis_number
 from eagerdbg.engine.ops.elementwise import where
-from eagerdbg.engine.ops.table import Inferred, Kernel, define, float_dtype, per_operand, require, widened
+from eagerdbg.engine.ops.table import Inferred, Kernel, define, float_dtype, per_operand, widened
 from eagerdbg.engine.shapes import INT64, Array, Dims, DType, Shape, integers
 
 
@@ -33,16 +34,17 @@ def _rule(dtype: Callable[[Shape], DType], needs_elements: bool = False) -> Call
         axes = _axes(axis, len(x.dims))
         require(not needs_elements or _count(x.dims, axes), "there are no elements to choose from")
         rest = tuple(size for number, size in enumerate(x.dims) if number not in axes)
-        return Shape(_kept_dims(x.dims, axes) if keepdims else rest, dtype(x)), {
-            "axis": axes,
-            "keepdims": bool(keepdims),
-        }
+        dims = _kept_dims(x.dims, axes) if keepdims else rest
+        return Shape(dims, dtype(x)), {"axis": axes, "keepdims": bool(keepdims)}
 
     return infer
 
 
 def _accumulated(x: Shape) -> DType:
     return x.dtype if x.dtype.kind == "f" else INT64
+
+
+_choice_rule = _rule(lambda x: x.dtype, needs_elements=True)
 
 
 def _var_rule(x: Shape, *, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> Inferred:
@@ -140,9 +142,9 @@ def _shared_by_ties(g: Any, out: Any, x: Any, axis: Dims) -> Any:
 
 define("sum", widened(_sum), _rule(_accumulated), _gradient(lambda g, out, x, axis: g.broadcast(x.shape)))
 define("prod", widened(_reduce(np.multiply)), _rule(_accumulated), _gradient(_prod_gradient))
-define("max", _reduce(np.maximum), _rule(lambda x: x.dtype, True), _gradient(_shared_by_ties, uses_result=True))
-define("min", _reduce(np.minimum), _rule(lambda x: x.dtype, True), _gradient(_shared_by_ties, uses_result=True))
-define("argmax", _argmax, _rule(lambda x: INT64, True), per_operand())
+define("max", _reduce(np.maximum), _choice_rule, _gradient(_shared_by_ties, uses_result=True))
+define("min", _reduce(np.minimum), _choice_rule, _gradient(_shared_by_ties, uses_result=True))
+define("argmax", _argmax, _rule(lambda x: INT64, needs_elements=True), per_operand())
 define("var", widened(_var), _var_rule, _gradient(_var_gradient), scratch=True)
 define(
     "mean",

@@ -196,8 +196,3 @@ def broadcast_dims(*dims: Dims) -> Dims:
         return np.broadcast_shapes(*dims)
     except ValueError:
         raise EngineError("the shapes do not broadcast") from None
-
-
-def require(condition: object, otherwise: str) -> None:
-    if not condition:
-        raise EngineError(otherwise)
