@@ -1,5 +1,6 @@
 """A recorded program prints, warns and fails exactly as a plain one does."""
 
+import marshal
 import re
 import shutil
 from pathlib import Path
@@ -27,6 +28,12 @@ def test_a_program_is_unchanged(name, last_word, tmp_path):
     assert len(eagerdbg.open(tmp_path / "trace")) > 100
 
 
+def cached_code(path):
+    """The header and the code. The code's bytes also depend on reference counts."""
+    data = path.read_bytes()
+    return data[:16], marshal.loads(data[16:])
+
+
 def test_local_modules_keep_their_warnings_errors_and_cached_bytecode(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     write_script(tmp_path, "import numpy as np\nvalue = np.log(np.zeros(1))\nprint(type(__loader__))\n", "model.py")
@@ -34,10 +41,10 @@ def test_local_modules_keep_their_warnings_errors_and_cached_bytecode(tmp_path, 
     script = write_script(tmp_path, "import model\nprint(1 is 1)\nimport broken\n")
     assert "SyntaxError" in assert_unchanged(tmp_path, script).stderr
     (cached,) = tmp_path.glob("__pycache__/model.*")
-    plain = cached.read_bytes()
+    plain = cached_code(cached)
     cached.unlink()
     cli("run", "-o", tmp_path / "again", script)
-    assert cached.read_bytes() == plain
+    assert cached_code(cached) == plain
     assert [Path(op.file).name for op in eagerdbg.open(tmp_path / "again").query()] == ["model.py"] * 2
 
 
