@@ -789,6 +789,13 @@ DIFFERENT = {
 }  # fmt: skip
 
 SAME = {
+    "row of a table zeroed twice": """
+        table = nn.Embedding(4, 8, padding_idx=0 if B else None)
+        with torch.no_grad():
+            table.weight[0] = 0
+        x = x + table(y + 1).detach()
+        fit(Net())
+    """,
     "identical": """
         fit(Net(nn.Sequential(nn.BatchNorm1d(16), nn.Dropout(0.2))))
     """,

@@ -141,8 +141,9 @@ RANKS = """
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
         opt = torch.optim.SGD(model.parameters(), lr=0.1)
         data = torch.randn(2, 8, 4)
-        for step in range(3):
-            loss = model(data[rank]).pow(3 if B and rank and step else 2).mean()
+        for step in range(4):
+            forward = model.module if B and step == 3 else model
+            loss = forward(data[rank]).pow(3 if B and rank and step else 2).mean()
             opt.zero_grad()
             loss.backward()
             opt.step()
@@ -156,8 +157,9 @@ RANKS = """
 def test_ranks(tmp_path, command):
     a, b = record_variants(tmp_path, RANKS)
     within = json.loads(command(a, "--ranks", 0, 1, "--json")[1])
-    assert (within["kind"], within["ranks"]) == ("data", [0, 1]), within["reason"]
-    assert "the optimizer's updates agree in every step" in within["notes"]
+    assert (within["verdict"], within["ranks"]) == ("same", [0, 1]), within["reason"]
+    drifting = json.loads(command(b, "--ranks", 0, 1, "--json")[1])
+    assert drifting["kind"] == "unsynchronised" and "differs in step 3" in drifting["reason"], drifting["reason"]
 
     across = json.loads(command(a, b, "--json")[1])
     assert (across["kind"], across["ranks"], across["a"]["step"]) == ("argument", [1, 1], 1), across["reason"]

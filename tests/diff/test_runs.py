@@ -79,6 +79,34 @@ def test_a_bad_tolerance_is_refused(tmp_path, bad):
         diff(*record_pair(tmp_path, ""), rtol=bad)
 
 
+ACCUMULATED = """
+    model, parts = Net(nn.Sequential(nn.LayerNorm(16), nn.ReLU())), 4 if B else 1
+    opt = torch.optim.SGD(model.parameters(), lr={lr})
+    for step in range(3):
+        for xb, yb in zip(x.chunk(parts), y.chunk(parts)):
+            loss = F.cross_entropy(model(xb), yb){scale}
+            loss.backward()
+        opt.step()
+        opt.zero_grad()
+"""
+
+
+def test_a_batch_taken_in_parts_is_judged_by_its_gradients(tmp_path):
+    a, b = record_pair(tmp_path, ACCUMULATED.format(lr=0.1, scale=" / parts"))
+    assert diff(a, b, rtol=1e-4).verdict == "same"
+    exact = diff(a, b)
+    assert exact.kind == "accumulation" and "--rtol" in exact.fix
+
+
+@pytest.mark.parametrize(
+    ("lr", "scale", "kind", "line"),
+    [("0.1", "", "accumulation", "loss = "), ("0.1 / parts", " / parts", "argument", "opt.step()")],
+)
+def test_a_batch_taken_in_parts_can_go_wrong(tmp_path, lr, scale, kind, line):
+    found = diff(*record_pair(tmp_path, ACCUMULATED.format(lr=lr, scale=scale)), rtol=1e-4)
+    assert (found.kind, found.b.step) == (kind, 0) and line in code(found.b) and found.fix, found.reason
+
+
 RESUMED = """
     import eagerdbg
     model = Net(nn.Dropout(0.2))

@@ -6,13 +6,15 @@ telling to the least. A round is one sort, so the time does not depend on how mu
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from eagerdbg.analysis.diff.flow import Flow, own_code
-from eagerdbg.analysis.diff.keys import mix, pair_up
+from eagerdbg.analysis.diff.keys import mix, pair_up, take_or
+from eagerdbg.families import works_on_lists
 from eagerdbg.log.layout import VIEW
-from eagerdbg.trace.columns import Column, spans
+from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site
 
 _FLOW_ROUNDS = 4
@@ -38,19 +40,19 @@ class Alignment:
 
 
 def align(a: Flow, b: Flow, exact: bool) -> Alignment:
-    contents = a.content(exact), b.content(exact)
-    offset = _step_offset(a, b, contents)
+    contents = {flow: flow.content(exact) for flow in (a, b)}
+    offset = _step_offset(_weights_in_use(a, contents[a]), _weights_in_use(b, contents[b]))
     steps = np.intersect1d(_sound_steps(a), _sound_steps(b) + offset)
     sides = [
         Side(flow, step, np.isin(step, steps), np.full(len(flow), -1), np.zeros(len(flow), bool))
         for flow, step in ((a, a.step), (b, b.step + offset))
     ]
-    ours, theirs = (_Keys(side, content) for side, content in zip(sides, contents, strict=True))
+    ours, theirs = (_Keys(side, contents[side.flow]) for side in sides)
     _pair_in_rounds(ours, theirs)
     for keys, other in ((ours, theirs), (theirs, ours)):
         paired = np.flatnonzero(keys.side.partner >= 0)
         keys.side.same_code[paired] = keys.line[paired] == other.line[keys.side.partner[paired]]
-    return Alignment(sides[0], sides[1], offset, steps)
+    return Alignment(ours.side, theirs.side, offset, steps)
 
 
 def _sound_steps(flow: Flow) -> Column:
@@ -85,14 +87,17 @@ class _Keys:
         self.visits_parameters = flow.in_phase("backward", "optimizer")
         self.names = flow.over_results(flow.name_key) + flow.over_operands(flow.name_key)
 
-    def single(self, only: str) -> Column:
+    def mixed(self, fields: str, nodes: Column) -> Column:
+        return mix(*(getattr(self, name)[nodes] for name in fields.split()))
+
+    def single(self, only: str = "") -> Column:
         mask = (self.side.partner < 0) & self.side.compared
         return np.flatnonzero(mask & getattr(self, only) if only else mask)
 
 
 def _op(site: Site) -> Hashable:
     """An op over a list of tensors is no counterpart of the same op over one of them."""
-    return site.name, site.phase if site.phase in ("backward", "optimizer") else "", "._foreach_" in site.op_type
+    return site.name, site.phase if site.phase in ("backward", "optimizer") else "", works_on_lists(site.op_type)
 
 
 def _whole_call(site: Site) -> Hashable:
@@ -102,16 +107,14 @@ def _whole_call(site: Site) -> Hashable:
 
 def _pair_in_rounds(a: _Keys, b: _Keys) -> None:
     def pair(fields: str, only: str = "", evenly: bool = True) -> int:
+        """Pair the single nodes that agree in these fields of `_Keys`. `only` names a field that selects among them."""
         ours, theirs = a.single(only), b.single(only)
-        keys = [
-            mix(*(getattr(side, name)[nodes] for name in fields.split())) for side, nodes in ((a, ours), (b, theirs))
-        ]
-        first, second = pair_up(keys[0], keys[1], evenly)
+        first, second = pair_up(a.mixed(fields, ours), b.mixed(fields, theirs), evenly)
         a.side.partner[ours[first]], b.side.partner[theirs[second]] = theirs[second], ours[first]
         return len(first)
 
     def unfinished() -> bool:
-        return bool(len(a.single("")) and len(b.single("")))
+        return bool(len(a.single()) and len(b.single()))
 
     # The order in which parameters are visited means nothing. The order of batches and of random draws does.
     pair("step call shapes names values", only="visits_parameters", evenly=False)
@@ -142,42 +145,45 @@ def _describe_neighbours(a: _Keys, b: _Keys) -> None:
     numbers = np.where(a.side.partner >= 0, np.arange(len(a.step)), -1), b.side.partner
     for keys, number in zip((a, b), numbers, strict=True):
         flow = keys.side.flow
-        source = np.append(number, -1)[flow.producer]
+        source = take_or(number, flow.producer, -1)
         keys.sources = flow.over_operands(np.where(source >= 0, mix(source), np.uint64(0)))
         keys.has_sources = keys.sources > 0
         latest = np.maximum.accumulate(np.where(number >= 0, np.arange(len(number)), -1))
-        keys.after = np.append(number, -1)[latest]
+        keys.after = take_or(number, latest, -1)
 
 
-def _step_offset(a: Flow, b: Flow, contents: tuple[Column, Column]) -> int:
+class _Weights(NamedTuple):
+    """The values of parameters and buffers that forward passes read, each with the first step to do so."""
+
+    values: Column
+    steps: Column
+
+
+def _step_offset(ours: _Weights, theirs: _Weights) -> int:
     """A resumed run may count from 0 again. It starts with weights that the other has only reached later."""
-    ours, theirs = _weights_in_use(a, contents[0]), _weights_in_use(b, contents[1])
-    if not len(ours[0]) or not len(theirs[0]):
+    if not len(ours.values) or not len(theirs.values):
         return 0
     return _lead(ours, theirs) or -_lead(theirs, ours)
 
 
-def _weights_in_use(flow: Flow, content: Column) -> tuple[Column, Column]:
-    """The values of parameters and buffers that forward passes read, each with the first step to do so."""
-    nodes = np.flatnonzero(flow.by_site(lambda site: site.phase == "forward"))
-    tensors = flow.operand_list[spans(flow.first_operand[nodes], flow.operand_count[nodes])]
+def _weights_in_use(flow: Flow, content: Column) -> _Weights:
+    nodes = np.flatnonzero(flow.in_phase("forward"))
+    tensors = flow.all_operands(nodes)
     steps = np.repeat(flow.step[nodes], flow.operand_count[nodes])
-    telling = (
-        flow.is_state[tensors] & (flow.flags[tensors] & VIEW == 0) & (content[tensors] > 0) & (flow.size[tensors] > 1)
-    )
+    telling = (flow.is_state & (flow.flags & VIEW == 0) & (content > 0) & (flow.size > 1))[tensors]
     # An evaluation after an update belongs to that update's step, and reads the weights of the next.
     made = flow.producer[tensors]
     steps += (flow.step[made] == steps) & flow.in_phase("optimizer")[made]
     values, first = np.unique(content[tensors[telling]], return_index=True)
-    return values, steps[telling][first]
+    return _Weights(values, steps[telling][first])
 
 
-def _lead(early: tuple[Column, Column], late: tuple[Column, Column]) -> int:
+def _lead(early: _Weights, late: _Weights) -> int:
     """By how many steps `early` had moved on when it held the weights with which `late` starts."""
-    start = late[1].min()
-    found = np.isin(early[0], late[0][late[1] == start])
-    if not found.any() or (reached := early[1][found].max()) == early[1].min():
+    start = late.steps.min()
+    shared = early.steps[np.isin(early.values, late.values[late.steps == start])]
+    if not len(shared) or (reached := shared.max()) == early.steps.min():
         return 0
     # One norm may repeat by chance, but not a good part of all those that changed in a step.
-    share = np.count_nonzero(early[1][found] == reached) / np.count_nonzero(early[1] == reached)
+    share = np.count_nonzero(shared == reached) / np.count_nonzero(early.steps == reached)
     return int(reached - start) if share >= 0.25 else 0

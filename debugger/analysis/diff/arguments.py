@@ -9,6 +9,7 @@ from eagerdbg.analysis.diff.phrases import op_of, optimizer_code
 _PLACEMENT = {"device", "layout", "pin_memory", "non_blocking", "memory_format", "generator"}
 _MODE_FLAGS = {"training", "train", "is_training"}
 _PICKS = {"slice", "gather", "split"}
+_DEFAULT = object()  # An argument that the call leaves out.
 _MOST_TOLD = 4
 _LONGEST_VALUE = 80
 
@@ -39,26 +40,32 @@ def other_arguments(both: Comparison, ours: int, theirs: int) -> Parting | None:
 
 
 def _changed(both: Comparison, ours: int, theirs: int) -> dict[str, tuple[str, str]]:
+    """By name, each argument that differs, as it reads in A and in B."""
     first, second = both.a.arguments(ours), both.b.arguments(theirs)
     ignored = _PLACEMENT | ({"dtype"} if both.tolerance else set())
     if both.a.site(ours).op_type.replace("_.", ".") != both.b.site(theirs).op_type.replace("_.", "."):
         ignored |= first.keys() ^ second.keys()  # Two forms of one op have their own parameters.
-    changed = {}
-    for name in {**first, **second}:
-        if name not in ignored and first.get(name) != second.get(name):
-            for digits in (7, 17):
-                shown = [_show(each[name], digits) if name in each else "the default" for each in (first, second)]
-                if shown[0] != shown[1]:
-                    changed[name] = shown[0], shown[1]
-                    break
-    return changed
+    shown = {
+        name: _shown_apart(first.get(name, _DEFAULT), second.get(name, _DEFAULT))
+        for name in {**first, **second}
+        if name not in ignored and first.get(name) != second.get(name)
+    }
+    return {name: (in_a, in_b) for name, (in_a, in_b) in shown.items() if in_a != in_b}
+
+
+def _shown_apart(first: Any, second: Any) -> tuple[str, str]:
+    """With all their digits, if it takes that to tell them apart."""
+    digits = 7 if _show(first, 7) != _show(second, 7) else 17
+    return _show(first, digits), _show(second, digits)
 
 
 def _show(value: Any, digits: int) -> str:
+    if value is _DEFAULT:
+        return "the default"
     if isinstance(value, dict):
         return "a tensor"
     if isinstance(value, list):
-        if len(value) > 2 and all(isinstance(item, dict) for item in value):
+        if len(value) > 1 and all(isinstance(item, dict) for item in value):
             return f"{len(value)} tensors"
         return f"[{', '.join(_show(item, digits) for item in value)}]"
     return f"{value:.{digits}g}" if isinstance(value, float) else repr(value)

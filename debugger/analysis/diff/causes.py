@@ -7,9 +7,9 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.draws import explain_draw, is_draw
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
-from eagerdbg.analysis.diff.flow import ENTERS
 from eagerdbg.analysis.diff.operands import Operand, other_operands, paired_operands
 from eagerdbg.analysis.diff.phrases import line_at, op_of, summary_of
+from eagerdbg.families import ENTRIES, is_collective
 
 _OPAQUE = {"compile", "partitioned_call", "stateful_partitioned_call"}
 _FURTHEST_LOOK = 3000  # Paired nodes searched for a difference that the summaries do not show.
@@ -38,12 +38,12 @@ def _other_specs(both: Comparison, ours: int, theirs: int, operands: list[Operan
     results = zip(a.results(ours), b.results(theirs), strict=False)
     tensors = [(operand.name, operand.ours, operand.theirs) for operand in operands]
     for name, first, second in [*tensors, *(("the result", *pair) for pair in results)]:
-        specs = a.spec(first), b.spec(second)
-        if specs[0].dtype != specs[1].dtype and not both.tolerance:
-            reason = f"another dtype: {name} of {op} is {specs[0].dtype} in A and {specs[1].dtype} in B"
+        in_a, in_b = a.spec(first), b.spec(second)
+        if in_a.dtype != in_b.dtype and not both.tolerance:
+            reason = f"another dtype: {name} of {op} is {in_a.dtype} in A and {in_b.dtype} in B"
             return Parting(ours, theirs, "dtype", reason)
-        if specs[0].shape != specs[1].shape and a.site(ours).name not in ENTERS:
-            reason = f"another shape: {name} of {op} is {list(specs[0].shape)} in A and {list(specs[1].shape)} in B"
+        if in_a.shape != in_b.shape and a.site(ours).name not in ENTRIES:
+            reason = f"another shape: {name} of {op} is {list(in_a.shape)} in A and {list(in_b.shape)} in B"
             return Parting(ours, theirs, "shape", reason)
     return None
 
@@ -54,16 +54,15 @@ def _other_source(both: Comparison, ours: int, theirs: int) -> Parting | None:
     site, first, second = a.site(ours), int(a.first_result[ours]), int(b.first_result[theirs])
     if is_draw(site) or a.arguments(ours).get("dropout_p"):
         return explain_draw(both, ours, theirs)
-    if site.name not in ENTERS:
+    if site.name not in ENTRIES:
         return None
     told = f"{summary_of(a, first)} in A and {summary_of(b, second)} in B"
     if a.is_state[first] and a.step[ours] > 0:
         reason = f"other weights: {a.name_of(first)} is {told}, from a checkpoint or from steps that were not recorded"
         return Parting(ours, theirs, "weights", reason)
     if a.size[first] > 1 and a.digest[first] and a.digest[first] in b.digest and b.digest[second] in a.digest:
-        return Parting(
-            ours, theirs, "data", f"other data: the same tensors enter at {line_at(a, ours)} in another order"
-        )
+        reason = f"other data: the same tensors enter at {line_at(a, ours)} in another order"
+        return Parting(ours, theirs, "data", reason)
     return Parting(ours, theirs, "data", f"other data: the tensor that enters at {line_at(a, ours)} is {told}")
 
 
@@ -105,11 +104,10 @@ def _for_no_visible_reason(both: Comparison, ours: int) -> Parting:
     theirs = int(both.partner[ours])
     op, operands = op_of(both.a, ours), paired_operands(both, ours)
     proven = all(operand.match is Match.SAME for operand in operands)
-    if both.a.site(ours).op_type.startswith(("c10d", "_c10d", "received")):
+    op_type = both.a.site(ours).op_type
+    if is_collective(op_type) or op_type == "received":
         kind = "other-rank"
-        reason = (
-            "a collective gets the same values from this rank in both runs, so the difference comes from another rank"
-        )
+        reason = "a collective gets the same values from this rank in both runs, so the difference is another rank's"
     elif proven:
         kind, reason = _same_inputs(both, ours, theirs, operands)
     elif both.tolerance:
@@ -125,9 +123,9 @@ def _for_no_visible_reason(both: Comparison, ours: int) -> Parting:
 
 def _same_inputs(both: Comparison, ours: int, theirs: int, operands: list[Operand]) -> tuple[str, str]:
     a, b = both.flows
-    op, sites = op_of(a, ours), (a.site(ours), b.site(theirs))
-    if sites[0].op_type != sites[1].op_type:
-        return "op", f"another op: A runs {sites[0].op_type} where B runs {sites[1].op_type}, on the same inputs"
+    op, site, their_site = op_of(a, ours), a.site(ours), b.site(theirs)
+    if site.op_type != their_site.op_type:
+        return "op", f"another op: A runs {site.op_type} where B runs {their_site.op_type}, on the same inputs"
     for operand in operands:
         first, second = a.spec(operand.ours), b.spec(operand.theirs)
         if first.device != second.device:
@@ -135,8 +133,8 @@ def _same_inputs(both: Comparison, ours: int, theirs: int, operands: list[Operan
         if first.strides != second.strides and first.size > 1:
             strides = f"strides {list(first.strides)} in A and {list(second.strides)} in B"
             return "layout", f"another memory layout: {operand.name} of {op} has the same values, with {strides}"
-    if sites[0].name == "window":
+    if site.name == "window":
         return "operand", f"another operand: the runs take other parts of the same tensor at {line_at(a, ours)}"
-    if sites[0].graph_id and sites[0].name in _OPAQUE:
+    if site.graph_id and site.name in _OPAQUE:
         return "compiled", f"{op} gives other bits for the same inputs: the code in it differs, or is nondeterministic"
     return "nondeterminism", f"nondeterminism: the same op, {op}, on the same inputs and arguments gives other bits"

@@ -8,7 +8,8 @@ import numpy as np
 from eagerdbg.analysis.diff.alignment import Side, align
 from eagerdbg.analysis.diff.evidence import Evidence, Match, Tolerance
 from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
-from eagerdbg.analysis.diff.keys import is_among
+from eagerdbg.analysis.diff.keys import is_among, take_or
+from eagerdbg.log.layout import Role
 from eagerdbg.trace.columns import Column, spans
 from eagerdbg.trace.trace import Trace
 
@@ -49,11 +50,21 @@ class Comparison:
         side = self.side(flow)
         return (side.partner < 0) & side.compared
 
+    def marked_in(self, flow: Flow, role: Role, step: int) -> Column:
+        """The tensors that had this role in a step, as A counts."""
+        tensors, rows = flow.marked(role)
+        return tensors[self.steps_of_marks(flow, rows) == step]  # type: ignore[no-any-return]
+
+    def steps_of_marks(self, flow: Flow, rows: Column) -> Column:
+        """As A counts."""
+        steps: Column = flow.trace.tables["marks"]["step"][rows].astype(np.int64)
+        return steps + self.alignment.offset if flow is self.b else steps
+
     @cached_property
     def lookalikes(self) -> dict[Flow, Column]:
         """By node: reshapes and copies are everywhere, so two from other lines with other results prove no kinship."""
-        ours = self.differs & ~self.alignment.a.same_code & self.a.by_site(lambda site: site.name in KEEPS_VALUES)
-        return {self.a: ours, self.b: np.append(ours, False)[self.alignment.b.partner]}
+        ours = self.differs & ~self.alignment.a.same_code & self.a.named(KEEPS_VALUES)
+        return {self.a: ours, self.b: take_or(ours, self.alignment.b.partner, False)}
 
     @cached_property
     def error(self) -> Column:
@@ -68,21 +79,20 @@ class Comparison:
     def settled(self) -> dict[Flow, Column]:
         """By tensor: whether the other run has the same value, however it got there. No difference comes this way."""
         a, b = self.flows
-        contents = a.content(self.evidence.exact), b.content(self.evidence.exact)
-        settled = {}
-        for flow, content, other in ((a, *contents), (b, *contents[::-1])):
-            settled[flow] = flow.blank.copy()
-            singles = np.flatnonzero(np.append(self.side(flow).partner < 0, False)[flow.producer] & (content > 0))
-            settled[flow][singles] |= is_among(content[singles], other) if len(singles) else False
+        contents = {flow: flow.content(self.evidence.exact) for flow in self.flows}
+        settled = {flow: flow.blank.copy() for flow in self.flows}
+        for flow, content in contents.items():
+            singles = np.flatnonzero(take_or(self.side(flow).partner < 0, flow.producer, False) & (content > 0))
+            settled[flow][singles] |= is_among(content[singles], contents[self.other(flow)])
 
         # Norms can agree by design, as after a normalisation, so they count only if all of an op's results agree.
         agreed = (self.result_match == Match.SAME) | (self.match[a.producer[self.ours]] <= Match.ALIKE)
         settled[a][self.ours[agreed]] = settled[b][self.theirs[agreed]] = True
 
+        # Paired ops may get equal operands from ops that are no pair.
         nodes = self.paired[a.operand_count[self.paired] == b.operand_count[self.partner[self.paired]]]
-        ours = a.operand_list[spans(a.first_operand[nodes], a.operand_count[nodes])]
-        theirs = b.operand_list[spans(b.first_operand[self.partner[nodes]], a.operand_count[nodes])]
-        rerouted = np.append(self.partner, -1)[a.producer[ours]] != b.producer[theirs]
+        ours, theirs = a.all_operands(nodes), b.all_operands(self.partner[nodes])
+        rerouted = take_or(self.partner, a.producer[ours], -1) != b.producer[theirs]
         ours, theirs = ours[rerouted], theirs[rerouted]
         agreed = self.evidence.match(ours, theirs) <= Match.ALIKE
         settled[a][ours[agreed]] = settled[b][theirs[agreed]] = True

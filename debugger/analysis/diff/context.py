@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import PurePath
 
 import numpy as np
 
@@ -10,8 +9,9 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting, Setting
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.diff.phrases import listing
-from eagerdbg.log.layout import WRITTEN, Owner
+from eagerdbg.analysis.diff.outcomes import paired_updates
+from eagerdbg.analysis.wording import line_of_frame, listing
+from eagerdbg.log.layout import Owner
 from eagerdbg.text import plural
 from eagerdbg.trace.trace import Trace
 
@@ -24,12 +24,14 @@ def changed_settings(a: Trace, b: Trace) -> list[Setting]:
 
 
 def notes_on(both: Comparison, parting: Parting | None) -> list[str]:
-    notes = [*_steps(both), *(() if parting and parting.kind == "tied" else _tied(both))]
-    for flow, node in zip(both.flows, parting[:2] if parting else (len(both.a), len(both.b)), strict=True):
-        notes += _extra_ops(both, flow, int(node), parted=parting is not None)
+    notes = list(_steps(both))
+    if parting is None or parting.kind != "tied":
+        notes += _tied(both)
+    for flow, end in zip(both.flows, (parting.a, parting.b) if parting else (None, None), strict=True):
+        notes += _extra_ops(both, flow, end)
     notes += _moved_code(both)
     if parting is not None:
-        notes += _weights(both)
+        notes += _first_update(both)
     notes += [f"{flow.label} is incomplete: {loss}" for flow in both.flows for loss in flow.trace.losses]
     return notes
 
@@ -53,16 +55,15 @@ def _tied(both: Comparison) -> Iterator[str]:
             yield f"{' and '.join(names)} are tied in {flow.label}, and not in {other.label}"
 
 
-def _extra_ops(both: Comparison, flow: Flow, end: int, parted: bool) -> Iterator[str]:
+def _extra_ops(both: Comparison, flow: Flow, end: int | None) -> Iterator[str]:
     nodes = np.flatnonzero((both.single(flow) & (flow.row >= 0))[:end])
     numbers, counts = np.unique(flow.site_number[nodes], return_counts=True)
     lines: Counter[str] = Counter()
     for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
-        frame = flow.sites[number].own_stack.user_frame
-        lines[f"{PurePath(frame.file).name}:{frame.line}"] += count
+        lines[line_of_frame(flow.sites[number].own_stack.user_frame)] += count
     if lines:
         where = listing(line for line, _ in lines.most_common())
-        effect = " before the runs part" if parted else ", with no effect on what both compute"
+        effect = ", with no effect on what both compute" if end is None else " before the runs part"
         yield f"{flow.label} runs {plural(len(nodes), 'op')} of its own{effect} ({where})"
 
 
@@ -73,7 +74,7 @@ def _moved_code(both: Comparison) -> Iterator[str]:
     frames = dict.fromkeys((ours.stack.user_frame, theirs.stack.user_frame) for ours, theirs in sites)
     alike = [(ours, theirs) for ours, theirs in frames if ours.code == theirs.code and ours.owner is Owner.USER]
     if files := [f"{ours.file} is {theirs.file}" for ours, theirs in alike if ours.file != theirs.file]:
-        yield f"the code is in another place: {listing(files[:1])} in B"
+        yield f"the code is in another place: {files[0]} in B"
     if moved := [f"{ours.line} -> {theirs.line}" for ours, theirs in alike if ours.line != theirs.line]:
         yield f"source lines have moved: {listing(moved)}"
     known = {frame for pair in alike for frame in pair}
@@ -86,18 +87,12 @@ def _moved_code(both: Comparison) -> Iterator[str]:
         yield f"modules were renamed: {listing(renamed)}"
 
 
-def _weights(both: Comparison) -> Iterator[str]:
-    """Two ranks see other data by design; what matters there is whether their weights stay in step."""
-    a = both.a
-    updates = (
-        a.is_state[both.ours] & (a.flags[both.ours] & WRITTEN > 0) & a.in_phase("optimizer")[a.producer[both.ours]]
-    )
-    if not updates.any():
-        return
-    unequal = both.ours[updates & (both.result_match == Match.DIFFERENT)]
+def _first_update(both: Comparison) -> Iterator[str]:
+    ours, theirs = paired_updates(both)
+    unequal = ours[both.evidence.match(ours, theirs) == Match.DIFFERENT]
     if len(unequal):
-        node = int(a.producer[unequal[0]])
-        name = a.name_of(int(unequal[0]))
-        yield f"the first update to differ is that of {name}, in step {a.step[node]}"
-    else:
+        tensor = int(unequal[0])
+        step = both.a.step[both.a.producer[tensor]]
+        yield f"the first update to differ is that of {both.a.name_of(tensor)}, in step {step}"
+    elif len(ours):
         yield "the optimizer's updates agree in every step"

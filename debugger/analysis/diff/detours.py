@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
-from eagerdbg.analysis.diff.phrases import line_at, listing, op_of
+from eagerdbg.analysis.diff.keys import take_or
+from eagerdbg.analysis.diff.phrases import line_at, op_of
+from eagerdbg.analysis.wording import listing
 from eagerdbg.log.layout import VIEW
 from eagerdbg.trace.model import Site
 
@@ -27,7 +27,7 @@ class Detour:
 
     @classmethod
     def behind(cls, both: Comparison, flow: Flow, tensors: list[int], end: int) -> "Detour":
-        own = np.append(both.single(flow) | both.lookalikes[flow], False)[flow.producer]
+        own = take_or(both.single(flow) | both.lookalikes[flow], flow.producer, False)
         # A sign flip or a transpose has the norm of its operand, so norms alone do not close a detour.
         open_ = own & ~(both.settled[flow] if both.evidence.exact else flow.blank)
         nodes = both.ancestors(flow, [tensor for tensor in tensors if own[tensor]], open_)
@@ -60,7 +60,7 @@ class Detour:
     def told(self) -> str:
         nodes = [node for node in self.working if node >= self.start]
         ops, lines = (listing(phrase(self.flow, node) for node in nodes) for phrase in (op_of, line_at))
-        return f"{ops} ({lines})"
+        return f"{ops} at {lines}"
 
     def parting(self, own: int, other: int, kind: str, reason: str) -> Parting:
         return Parting(*self.both.in_order(self.flow, own, other), kind, reason)

@@ -27,6 +27,10 @@ def is_draw(site: Site) -> bool:
     return site.op_type.startswith("numpy.random.") or _DRAWS.fullmatch(site.name) is not None
 
 
+def is_loader_seed(site: Site) -> bool:
+    return site.phase == "data" and site.name == "random"
+
+
 def has_generator(flow: Flow, node: int) -> bool:
     return flow.arguments(node).get("generator") is not None
 
@@ -35,12 +39,11 @@ def explain_draw(both: Comparison, ours: int, theirs: int) -> Parting:
     """The same random op, given the same arguments, drew other numbers."""
     last = _last_in_step(both, ours)
     drew = f"{_name(both.a.site(ours))} draws other numbers"
-    seeds = [flow.trace.notes.settings.get("seed") for flow in both.flows]
-    since = [side.compared[start:end] for side, start, end in _stretches(both, ours, theirs, last)]
-    if not all(stretch.all() for stretch in since):
+    our_seed, their_seed = (flow.trace.notes.settings.get("seed") for flow in both.flows)
+    if not all(side.compared[start:end].all() for side, start, end in _stretches(both, ours, theirs, last)):
         why = "as the run that starts later did not restore its generator, or drew more in steps that it did not record"
-    elif last < 0 and all(seeds) and seeds[0] != seeds[1]:
-        why = f"as the seed is {seeds[0]} in A and {seeds[1]} in B"
+    elif last < 0 and our_seed and their_seed and our_seed != their_seed:
+        why = f"as the seed is {our_seed} in A and {their_seed} in B"
     elif shift := _extra_draws(both, ours, theirs, last) or _reordered(both, ours, last):
         return Parting(ours, theirs, "random-stream", f"the random stream has shifted: {drew}, as {shift}")
     elif last < 0:
@@ -64,6 +67,7 @@ def _last_in_step(both: Comparison, ours: int) -> int:
 
 
 def _stretches(both: Comparison, ours: int, theirs: int, last: int) -> list[tuple[Side, int, int]]:
+    """Each run, with the range of its nodes between the last common draw and the one that differs."""
     return [(both.alignment.a, last + 1, ours), (both.alignment.b, both.partner[last] + 1 if last >= 0 else 0, theirs)]
 
 
@@ -85,17 +89,18 @@ def _extra_draws(both: Comparison, ours: int, theirs: int, last: int) -> str:
 def _reordered(both: Comparison, ours: int, last: int) -> str:
     a = both.a
     nodes = last + 1 + np.flatnonzero((a.by_site(is_draw) & (both.partner >= 0))[last + 1 :])
-    for node in nodes[(nodes < ours) != (both.partner[nodes] < both.partner[ours])][:1]:
-        site = a.site(node)
-        return f"the runs make the same draws in another order ({_name(site)} at {_callers(site)} has moved)"
-    return ""
+    moved = nodes[(nodes < ours) != (both.partner[nodes] < both.partner[ours])]
+    if not len(moved):
+        return ""
+    site = a.site(moved[0])
+    return f"the runs make the same draws in another order ({_name(site)} at {_callers(site)} has moved)"
 
 
 def _describe(flow: Flow, nodes: Column) -> str:
     site = flow.site(nodes[0])
-    loader = ", where a data loader draws a seed" if site.phase == "data" and site.name == "random" else ""
+    loader = ", where a data loader draws a seed" if is_loader_seed(site) else ""
     first = f"{_name(site)} in step {flow.step[nodes[0]]} at {_callers(site)}{loader}"
-    return f"{flow.label} makes {plural(len(nodes), 'extra draw')} ({'first ' * (len(nodes) > 1)}{first})"
+    return f"{flow.label} makes {plural(len(nodes), 'extra draw')} ({'first ' if len(nodes) > 1 else ''}{first})"
 
 
 def _name(site: Site) -> str:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.places import Place
+from eagerdbg.analysis.wording import UNINITIALISED_FIX
 from eagerdbg.trace.model import Json
 
 
@@ -13,23 +14,28 @@ class Parting(NamedTuple):
 
     a: int
     b: int
-    kind: str  # A short, stable name for the reason. docs/diff.md lists them.
+    kind: str  # A short, stable name for the reason. docs/verdicts.md lists them.
     reason: str
 
 
-FIXES = {
+_OPTIMIZER_FIX = "give both optimizers the same settings and schedule; a checkpoint must hold the scheduler's state too"
+_FIXES = {
     "data": "feed both runs the same data in the same order: seed NumPy, `random` and the loader's workers too",
     "weights": "seed both runs alike and build the model in the same way, or load the same weights into both",
     "tied": "tie the weights in both runs, and again after loading or replacing either",
     "mode": "call model.eval() and model.train() at the same points in both runs",
     "dtype": "use one dtype and one autocast setting in both runs, or look past the rounding with --rtol",
     "random-stream": "give the extra draws a generator of their own, or put them inside torch.random.fork_rng()",
-    "random-state": "seed both runs alike; a checkpoint must hold the generators' state too",
+    "random-state": "seed both runs alike; a checkpoint must hold the generators' state too (torch.get_rng_state)",
     "optimizer-state": "keep the optimizer, or save optimizer.state_dict() with the weights and load it",
     "stale-gradient": "call zero_grad() before this backward pass",
+    "accumulation": "sum the same samples into each update, and weigh each part's loss by its share of them (of the "
+    "tokens, where some are ignored); look past rounding with --rtol",
+    "unsynchronised": "call the model through its DistributedDataParallel wrapper, not through .module or under "
+    "no_sync(), or all-reduce this gradient; a sharded parameter differs by design",
     "cut-gradient": "detach or freeze the same tensors in both runs",
     "in-place": "use the op's out-of-place form, or clone the tensor first",
-    "uninitialised": "allocate it with zeros, or fill all of it",
+    "uninitialised": UNINITIALISED_FIX,
     "device": "look past the rounding with --rtol",
     "layout": "call .contiguous() in both runs, or look past the rounding with --rtol",
     "compiled": "record both runs with --eager",
@@ -61,6 +67,12 @@ class Growth(NamedTuple):
     loss_a: float | None = None
     loss_b: float | None = None
 
+    def errors(self) -> Json:
+        return {name: getattr(self, name) for name in ("ops", "differing", "median_error", "largest_error")}
+
+    def losses(self) -> Json:
+        return {"loss_a": self.loss_a, "loss_b": self.loss_b}
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -79,7 +91,9 @@ class Difference:
     @property
     def fix(self) -> str:
         """Empty where the reason says it all, as for another argument."""
-        return FIXES.get(self.kind, "")
+        if self.kind == "argument" and self.a is not None and self.a.site.phase == "optimizer":
+            return _OPTIMIZER_FIX
+        return _FIXES.get(self.kind, "")
 
     def as_json(self) -> Json:
         return {
@@ -91,12 +105,7 @@ class Difference:
             "fix": self.fix or None,
             "settings": [setting._asdict() for setting in self.settings],
             "notes": self.notes,
-            "by_step": [_growth_json("step", growth) for growth in self.by_step],
-            "by_module": [_growth_json("module", growth) for growth in self.by_module],
+            "by_step": [{"step": each.where, **each.errors(), **each.losses()} for each in self.by_step],
+            "by_module": [{"module": each.where, **each.errors()} for each in self.by_module],
             "ranks": list(self.ranks),
         }
-
-
-def _growth_json(unit: str, growth: Growth) -> Json:
-    names = [unit, *growth._fields[1 : None if unit == "step" else -2]]
-    return dict(zip(names, growth, strict=False))

@@ -7,7 +7,7 @@ A *tensor* is a row of `trace.tensors`. One more row, the last, stands for every
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,6 @@ from eagerdbg.trace.model import Json, Site, Spec, Stack
 from eagerdbg.trace.trace import Trace
 
 KEEPS_VALUES = {"cast", "copy", "identity", "reshape", "window", "empty", "set"}
-ENTERS = {"enter", "set"}  # `set` attaches the memory that a worker or a file has filled.
 _ARRIVAL_OPS = {Arrival.DERIVED: "window", Arrival.UNWRITTEN: "unwritten", Arrival.RECEIVED: "received"}
 _SECOND_MODEL = re.compile(r"^\w+#\d+\.")
 
@@ -74,6 +73,7 @@ class Flow:
 
     @property
     def missing(self) -> int:
+        """The tensor that stands for those that the trace lacks."""
         return len(self.trace.tensors["id"])
 
     def tensors_of(self, ids: Column) -> Column:
@@ -99,6 +99,20 @@ class Flow:
 
     def in_phase(self, *phases: str) -> Column:
         return self.by_site(lambda site: site.phase in phases)
+
+    def named(self, names: Collection[str]) -> Column:
+        return self.by_site(lambda site: site.name in names)
+
+    @cached_property
+    def in_model(self) -> Column:
+        return self.by_site(lambda site: site.phase == "forward" and bool(site.stack.module))
+
+    def first_operands(self, nodes: Column) -> Column:
+        """Of nodes that have operands."""
+        return self.operand_list[self.first_operand[nodes]]
+
+    def all_operands(self, nodes: Column) -> Column:
+        return self.operand_list[spans(self.first_operand[nodes], self.operand_count[nodes])]
 
     # Columns by tensor.
 
@@ -176,7 +190,7 @@ class Flow:
         names = defaultdict(set)
         for tensor, row in zip(tensors.tolist(), rows.tolist(), strict=True):  # A later name is only a new name.
             names[tensor, marks["index"][row]].add(_plain(self.trace.catalog.text(int(marks["name"][row]))))
-        return {int(self.storage[key[0]]): tuple(sorted(group)) for key, group in names.items() if len(group) > 1}
+        return {int(self.storage[tensor]): tuple(sorted(tied)) for (tensor, _), tied in names.items() if len(tied) > 1}
 
     def content(self, exact: bool) -> Column:
         """Equal for equal values, and 0 where the trace says nothing of the value."""

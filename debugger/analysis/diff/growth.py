@@ -19,22 +19,22 @@ def growth_by_step(both: Comparison, start: int) -> list[Growth]:
         later = np.geomspace(_FIRST_STEPS, len(steps) - 1, _LATER_STEPS).round().astype(int)
         steps = steps[np.union1d(np.arange(_FIRST_STEPS), later)]
     of_pairs = both.a.step[both.paired]
-    return [
+    rows = [
         _growth(both, step, both.paired[of_pairs == step])._replace(
             loss_a=_loss(both.a, step), loss_b=_loss(both.b, step - both.alignment.offset)
         )
         for step in steps.tolist()
     ]
+    return [row for row in rows if row.differing or row.largest_error or row.loss_a is not None]
 
 
 def growth_by_module(both: Comparison, start: int) -> list[Growth]:
     """The modules of the first forward pass that differs from node `start` on, in the order in which they ran."""
     a = both.a
-    in_model = a.by_site(lambda site: site.phase == "forward" and bool(site.stack.module))
-    differing = start + np.flatnonzero((in_model & both.differs)[start:])
+    differing = start + np.flatnonzero((a.in_model & both.differs)[start:])
     if not len(differing):
         return []
-    nodes = np.flatnonzero(in_model & (both.partner >= 0) & (a.step == a.step[differing[0]]))
+    nodes = np.flatnonzero(a.in_model & (both.partner >= 0) & (a.step == a.step[differing[0]]))
     modules = a.site_keys(lambda site: site.stack.module)[nodes]
     order = np.argsort(modules, kind="stable")
     groups = np.split(nodes[order], np.flatnonzero(np.diff(modules[order])) + 1)

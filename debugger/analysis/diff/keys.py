@@ -1,4 +1,4 @@
-"""64-bit keys for whole columns, so that finding equal things is a sort."""
+"""Work on whole columns: 64-bit keys, so that finding equal things is a sort, and look-ups that may miss."""
 
 from collections.abc import Callable, Hashable
 
@@ -37,8 +37,22 @@ def look_up(numbers: Column, find: Callable[[int], object], dtype: type) -> Colu
     return np.array([find(number) for number in distinct.tolist()], dtype)[distinct.searchsorted(numbers)]
 
 
+def take_or(column: Column, positions: Column, missing: float) -> Column:
+    """`column[positions]`, with `missing` where the position is -1."""
+    return np.append(column, missing)[positions]
+
+
+def first_true(mask: Column) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def last_of_each(keys: Column) -> Column:
+    """The position at which each distinct key occurs last."""
+    return len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+
+
 def is_among(keys: Column, others: Column) -> Column:
-    if not len(others):
+    if not len(keys) or not len(others):
         return np.zeros(len(keys), bool)
     ordered, order = np.sort(others), np.argsort(keys)  # Searching for keys in order stays in the cache.
     found = np.empty(len(keys), bool)

@@ -10,7 +10,8 @@ from eagerdbg.analysis.diff.detours import Detour
 from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.diff.phrases import line_at, op_at, optimizer_code
+from eagerdbg.analysis.diff.keys import first_true, take_or
+from eagerdbg.analysis.diff.phrases import line_at, op_at, op_in_step, optimizer_code
 from eagerdbg.analysis.wording import line_of
 from eagerdbg.log.layout import VIEW, WRITTEN, Owner, Role
 from eagerdbg.trace.columns import Column
@@ -60,7 +61,7 @@ def _lost_state(one: Detour, other: Detour) -> Parting | None:
 
 
 def _state_made(both: Comparison, flow: Flow, step: int) -> Column:
-    made = flow.by_site(lambda site: site.phase == "optimizer" and site.name in _FRESH_STATE)
+    made = flow.in_phase("optimizer") & flow.named(_FRESH_STATE)
     return np.flatnonzero(made & both.single(flow) & (both.side(flow).step == step))
 
 
@@ -68,7 +69,7 @@ def _carries_state(both: Comparison, flow: Flow, step: int) -> bool:
     """Whether the optimizer, in this step, writes in place to something older than the step that is no parameter."""
     steps = both.side(flow).step
     updates = np.flatnonzero(flow.in_phase("optimizer") & (steps == step) & (flow.operand_count > 0))
-    sources, results = flow.producer[flow.operand_list[flow.first_operand[updates]]], flow.first_result[updates]
+    sources, results = flow.producer[flow.first_operands(updates)], flow.first_result[updates]
     older = (steps[sources] < step) | ~flow.in_phase("optimizer", "backward")[sources]
     return bool((older & (flow.flags[results] & WRITTEN > 0) & ~flow.is_state[results]).any())
 
@@ -78,31 +79,27 @@ def _stale_gradient(one: Detour, other: Detour) -> Parting | None:
     flow = one.flow
     if any(other.sites[node].name not in _ZEROING and not _accumulates(other.sites[node]) for node in other.working):
         return None
-    adding = [node for node in [*one.nodes, *[one.end] * bool(other.working)] if _accumulates(flow.site(node))]
-    if not adding or not flow.operand_count[adding[0]]:
+    nodes = [*one.nodes, one.end] if other.working else one.nodes
+    adding = next((node for node in nodes if _accumulates(flow.site(node))), None)
+    if adding is None or not flow.operand_count[adding]:
         return None
-    old = flow.operands(adding[0])[0]
+    old = flow.operands(adding)[0]
     source = flow.producer[old]
     if flow.site(source).name in _ZEROING:
         return None
-    step = one.both.side(flow).step[adding[0]]
-    passes = [_backward_passes(one.both, each, step) for each in (flow, other.flow)]
-    if flow.step[source] == flow.step[adding[0]] and passes[0] > passes[1] > 0:
-        counts = f"{passes[0]} backward passes in {flow.label} and {passes[1]} in {other.flow.label}"
-        return one.parting(
-            adding[0], _update_in(other, step), "accumulation", f"another accumulation: this update sums {counts}"
-        )
-    earlier_pass = f"an earlier backward pass ({line_of(flow.site(source).own_stack)})"
-    left = f"step {flow.step[source]}" if flow.step[source] < flow.step[adding[0]] else earlier_pass
+    step = one.both.side(flow).step[adding]
+    passes, other_passes = (len(one.both.marked_in(each, Role.LOSS, step)) for each in (flow, other.flow))
+    if flow.step[source] == flow.step[adding] and passes > other_passes > 0:
+        counts = f"{passes} backward passes in {flow.label} and {other_passes} in {other.flow.label}"
+        reason = f"another accumulation: this update sums {counts}"
+        return one.parting(adding, _update_in(other, step), "accumulation", reason)
+    earlier_pass = f"an earlier backward pass at {line_of(flow.site(source).own_stack)}"
+    left = f"step {flow.step[source]}" if flow.step[source] < flow.step[adding] else earlier_pass
     reason = (
         f"gradients were not zeroed: {flow.label} adds to the {flow.name_of(old) or 'gradient'} left by {left}, "
         f"and {other.flow.label} does not"
     )
-    return one.parting(adding[0], other.start, "stale-gradient", reason)
-
-
-def _backward_passes(both: Comparison, flow: Flow, step: int) -> int:
-    return int(np.count_nonzero(both.side(flow).step[flow.producer[flow.marked(Role.LOSS)[0]]] == step))
+    return one.parting(adding, other.start, "stale-gradient", reason)
 
 
 def _update_in(detour: Detour, step: int) -> int:
@@ -120,17 +117,16 @@ def _cut_gradient(one: Detour, other: Detour) -> Parting | None:
     backward = np.array([node for node in one.working if one.sites[node].phase == "backward"], int)
     if any(one.sites[node].phase not in ("backward", "optimizer") for node in one.working):
         return None
-    twins = np.append(both.side(flow).partner, -1)[_forward_nodes(flow, backward)]
+    twins = take_or(both.side(flow).partner, _forward_nodes(flow, backward), -1)
     differentiated = _forward_nodes(theirs, np.flatnonzero(theirs.in_phase("backward")))
-    for at in np.flatnonzero((twins >= 0) & ~np.isin(twins, differentiated))[:1]:
-        node, twin = int(backward[at]), int(twins[at])
-        cuts = _detaches_of(both, theirs, twin)
-        how = (
-            f"which detaches at {line_at(theirs, cuts[0])}" if cuts else "where it is detached, frozen or under no_grad"
-        )
-        reason = f"{flow.label} runs {op_at(flow, node)}, and no gradient gets there in {theirs.label}, {how}"
-        return one.parting(node, [*cuts, twin][0], "cut-gradient", f"a gradient is cut: {reason}")
-    return None
+    at = first_true((twins >= 0) & ~np.isin(twins, differentiated))
+    if at is None:
+        return None
+    node, twin = int(backward[at]), int(twins[at])
+    cuts = _detaches_of(both, theirs, twin)
+    how = f"which detaches at {line_at(theirs, cuts[0])}" if cuts else "where it is detached, frozen or under no_grad"
+    reason = f"{flow.label} runs {op_at(flow, node)}, and no gradient gets there in {theirs.label}, {how}"
+    return one.parting(node, cuts[0] if cuts else twin, "cut-gradient", f"a gradient is cut: {reason}")
 
 
 def _forward_nodes(flow: Flow, nodes: Column) -> Column:
@@ -187,12 +183,12 @@ def _extra_write(one: Detour, other: Detour) -> Parting | None:
         reason = f"train/eval mode: {flow.label} runs an extra pass in training mode, which updates {name}"
         return one.parting(node, other.start, "mode", reason)
     if not flow.operand_count[node]:
-        reason = f"{flow.label} sets {name} afresh with {op_at(flow, node)} in step {flow.step[node]}"
+        reason = f"{flow.label} sets {name} afresh with {op_in_step(flow, node)}"
         return one.parting(node, other.start, "weights", f"other weights: {reason}, and {other.flow.label} does not")
     if not flow.flags[writes[0]] & WRITTEN:
         return None
     reason = (
-        f"another update: {flow.label} changes {name} with {op_at(flow, node)} in step {flow.step[node]}"
+        f"another update: {flow.label} changes {name} with {op_in_step(flow, node)}"
         f"{optimizer_code(site)}, and {other.flow.label} does not"
     )
     return one.parting(node, other.start, "update", reason)

@@ -11,7 +11,7 @@ from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
 from eagerdbg.analysis.diff.mistakes import explain_detours
-from eagerdbg.analysis.diff.phrases import op_at, op_of, tensor_phrase
+from eagerdbg.analysis.diff.phrases import op_at, op_in_step, op_of, tensor_phrase
 from eagerdbg.log.layout import WRITTEN
 
 
@@ -48,17 +48,17 @@ def _slots(name: str, value: Any) -> Iterator[tuple[str, int]]:
             yield from _slots(f"{name}[{position}]", item)
 
 
-def is_rerouted(both: Comparison, operand: Operand) -> bool:
+def _is_rerouted(both: Comparison, operand: Operand) -> bool:
     """Whether the two tensors are anything but the same result of two paired nodes."""
     ours, theirs = both.a.producer[operand.ours], both.b.producer[operand.theirs]
     if ours < 0 or theirs < 0:
         return False
-    slots = operand.ours - both.a.first_result[ours], operand.theirs - both.b.first_result[theirs]
-    return bool(both.partner[ours] != theirs or slots[0] != slots[1] or both.lookalikes[both.a][ours])
+    same_slot = operand.ours - both.a.first_result[ours] == operand.theirs - both.b.first_result[theirs]
+    return bool(both.partner[ours] != theirs or not same_slot or both.lookalikes[both.a][ours])
 
 
 def other_operands(both: Comparison, ours: int, theirs: int, operands: list[Operand]) -> Parting | None:
-    operands = [operand for operand in operands if is_rerouted(both, operand)]
+    operands = [operand for operand in operands if _is_rerouted(both, operand)]
     if not operands:
         return None
     a, b = both.flows
@@ -76,13 +76,13 @@ def other_operands(both: Comparison, ours: int, theirs: int, operands: list[Oper
     if parting or (match is not Match.DIFFERENT and any(detour.nodes for detour in detours)):
         return parting
     first, second = _original(both, a, first), _original(both, b, second)
-    told = tensor_phrase(a, first), tensor_phrase(b, second)
-    if told[0] == told[1] and a.is_state[first]:
-        sources = f"from {_source(a, first)} in A, and from {_source(b, second)} in B"
-        return Parting(ours, theirs, "weights", f"other weights: {told[0]} has its values {sources}")
-    if told[0] == told[1]:
-        told = f"{told[0]}, #{a.index[a.producer[first]]},", f"another of them, #{b.index[b.producer[second]]},"
-    reason = f"another operand: for {name}, {op_of(a, ours)} gets {told[0]} in A and {told[1]} in B"
+    in_a, in_b = tensor_phrase(a, first), tensor_phrase(b, second)
+    if in_a == in_b and a.is_state[first]:
+        sources = f"from {op_in_step(a, a.producer[first])} in A, and from {op_in_step(b, b.producer[second])} in B"
+        return Parting(ours, theirs, "weights", f"other weights: {in_a} has its values {sources}")
+    if in_a == in_b:
+        in_a, in_b = f"{in_a}, #{a.index[a.producer[first]]},", f"another of them, #{b.index[b.producer[second]]},"
+    reason = f"another operand: for {name}, {op_of(a, ours)} gets {in_a} in A and {in_b} in B"
     return Parting(ours, theirs, "operand", reason)
 
 
@@ -93,11 +93,6 @@ def _tied(both: Comparison, ours: int, theirs: int, operand: Operand) -> Parting
             reason = f"tied weights: {' and '.join(names)} are one tensor in {flow.label}, and not in {other.label}"
             return Parting(ours, theirs, "tied", reason)
     return None
-
-
-def _source(flow: Flow, tensor: int) -> str:
-    node = flow.producer[tensor]
-    return f"{op_at(flow, node)} in step {flow.step[node]}"
 
 
 def _original(both: Comparison, flow: Flow, tensor: int) -> int:

@@ -9,9 +9,9 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.flow import Flow, own_code
-from eagerdbg.analysis.diff.keys import key_of, look_up, mix, pair_up
+from eagerdbg.analysis.diff.keys import first_true, key_of, last_of_each, look_up, mix, pair_up, take_or
 from eagerdbg.log.layout import VIEW, WRITTEN, Role
-from eagerdbg.trace.columns import Column, spans
+from eagerdbg.trace.columns import Column
 
 # Scores that differ count even when the choice made from them happens to be the same.
 _READS = {"read", "argmax", "argmin", "multinomial", "topk"}
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
         return cls(list(both.a.results(node)), list(both.b.results(both.partner[node])))
 
 
-def trains(both: Comparison) -> bool:
+def _trains(both: Comparison) -> bool:
     return all(len(flow.marked(Role.LOSS, Role.GRADIENT)[0]) for flow in both.flows)
 
 
@@ -47,19 +47,36 @@ def first_read_out(both: Comparison) -> Outcome | None:
 def first_rival_read_out(both: Comparison) -> Outcome | None:
     """From lines of their own, the runs read out different functions of one tensor: two versions of a metric."""
     (ours, our_steps), (theirs, their_steps) = (_own_reads(both, flow) for flow in both.flows)
-    first, second = pair_up(mix(our_steps), mix(their_steps), evenly=True)
-    order = np.argsort(first)
-    for outcome in _first_unequal(both, ours[first[order]], theirs[second[order]]):
-        sources = [_shared_sources(both, flow, tensors) for flow, tensors in zip(both.flows, outcome, strict=True)]
-        if np.isin(both.partner[sources[0]], sources[1]).any():
+    for outcome in _first_unequal(both, *_by_key(ours, mix(our_steps), theirs, mix(their_steps))):
+        our_sources = _shared_sources(both, both.a, outcome.ours)
+        if np.isin(both.partner[our_sources], _shared_sources(both, both.b, outcome.theirs)).any():
             return outcome
     return None
 
 
+def paired_marks(both: Comparison, role: Role) -> tuple[Column, Column]:
+    """A's tensors and B's that had this role. They pair up by step and name, or by step and line."""
+    return _by_key(*_mark_keys(both, both.a, role), *_mark_keys(both, both.b, role))
+
+
+def paired_updates(both: Comparison) -> tuple[Column, Column]:
+    """A's tensors and B's that their optimizers wrote to parameters."""
+    a, ours = both.a, both.ours
+    updates = a.is_state[ours] & (a.flags[ours] & WRITTEN > 0) & a.in_phase("optimizer")[a.producer[ours]]
+    return ours[updates], both.theirs[updates]
+
+
+def _by_key(ours: Column, our_keys: Column, theirs: Column, their_keys: Column) -> tuple[Column, Column]:
+    """In A's order."""
+    first, second = pair_up(our_keys, their_keys, evenly=True)
+    order = np.argsort(first)
+    return ours[first[order]], theirs[second[order]]
+
+
 def _own_reads(both: Comparison, flow: Flow) -> tuple[Column, Column]:
     side = both.side(flow)
-    reads = flow.by_site(lambda site: site.name == "read" and site.phase == "forward") & (flow.operand_count > 0)
-    items = flow.operand_list[flow.first_operand[reads & ~side.same_code]]
+    reads = flow.named({"read"}) & flow.in_phase("forward") & (flow.operand_count > 0)
+    items = flow.first_operands(reads & ~side.same_code)
     tensors = np.union1d(items, flow.marked(Role.READ)[0])
     tensors = tensors[~both.settled[flow][tensors] & side.compared[flow.producer[tensors]]]
     tensors = tensors[~side.same_code[flow.producer[tensors]]]
@@ -67,10 +84,9 @@ def _own_reads(both: Comparison, flow: Flow) -> tuple[Column, Column]:
 
 
 def _shared_sources(both: Comparison, flow: Flow, tensors: list[int]) -> Column:
-    own = np.append(~both.side(flow).same_code, False)[flow.producer]
-    nodes = both.ancestors(flow, tensors, own)
-    operands = flow.operand_list[spans(flow.first_operand[nodes], flow.operand_count[nodes])]
-    return flow.producer[operands[~own[operands]]]  # type: ignore[no-any-return]
+    own = take_or(~both.side(flow).same_code, flow.producer, False)
+    operands = flow.all_operands(both.ancestors(flow, tensors, own))
+    return flow.producer[operands[~own[operands]]]
 
 
 def _earliest(both: Comparison, outcomes: list[Outcome]) -> Outcome | None:
@@ -78,11 +94,7 @@ def _earliest(both: Comparison, outcomes: list[Outcome]) -> Outcome | None:
 
 
 def _marked(both: Comparison, role: Role) -> Iterator[Outcome]:
-    """Marks pair up by step and name, or by step and line."""
-    (ours, our_keys), (theirs, their_keys) = (_mark_keys(both, flow, role) for flow in both.flows)
-    first, second = pair_up(our_keys, their_keys, evenly=True)
-    order = np.argsort(first)
-    yield from _first_unequal(both, ours[first[order]], theirs[second[order]])
+    return _first_unequal(both, *paired_marks(both, role))
 
 
 def _mark_keys(both: Comparison, flow: Flow, role: Role) -> tuple[Column, Column]:
@@ -91,23 +103,21 @@ def _mark_keys(both: Comparison, flow: Flow, role: Role) -> tuple[Column, Column
         wanted = ~flow.by_site(lambda site: site.phase == "data" and is_draw(site))[flow.producer[tensors]]
         tensors, rows = tensors[wanted], rows[wanted]
     marks, catalog = flow.trace.tables["marks"], flow.trace.catalog
-    steps = marks["step"][rows].astype(np.int64) + (both.alignment.offset if flow is both.b else 0)
-    if role is Role.READ and trains(both):
+    if role is Role.READ and _trains(both):
         names = look_up(marks["stack"][rows], lambda stack: key_of(own_code(catalog.stack(stack))), np.uint64)
     else:
         names = look_up(marks["name"][rows], lambda text: key_of(catalog.text(text)), np.uint64)
-    return tensors, mix(steps, names)
+    return tensors, mix(both.steps_of_marks(flow, rows), names)
 
 
 def _first_unequal(both: Comparison, ours: Column, theirs: Column) -> Iterator[Outcome]:
-    unequal = both.evidence.match(ours, theirs) == Match.DIFFERENT
-    for at in np.flatnonzero(unequal)[:1]:
+    if (at := first_true(both.evidence.match(ours, theirs) == Match.DIFFERENT)) is not None:
         yield Outcome([int(ours[at])], [int(theirs[at])])
 
 
 def _results_of_first(both: Comparison, nodes: Column) -> Iterator[Outcome]:
-    for node in np.flatnonzero(nodes)[:1]:
-        yield Outcome.of_node(both, int(node))
+    if (node := first_true(nodes)) is not None:
+        yield Outcome.of_node(both, node)
 
 
 def _first_update(both: Comparison) -> Iterator[Outcome]:
@@ -134,25 +144,24 @@ def _final_state(both: Comparison) -> Iterator[Outcome]:
 
 
 def _last_values(both: Comparison, flow: Flow) -> dict[str, int]:
-    compared = np.append(both.side(flow).compared, False)[flow.producer]
-    tensors = np.flatnonzero(flow.is_state & compared & (flow.flags & VIEW == 0))[::-1]
-    last = np.sort(tensors[np.unique(flow.storage[tensors], return_index=True)[1]])
+    compared = take_or(both.side(flow).compared, flow.producer, False)
+    tensors = np.flatnonzero(flow.is_state & compared & (flow.flags & VIEW == 0))
+    last = np.sort(tensors[last_of_each(flow.storage[tensors])])
     return {flow.name_of(tensor): tensor for tensor in last.tolist()}
 
 
 def _comparable(both: Comparison) -> Column:
     """By node of A. Beside a training loop, different lines that read or leave a number are different logging."""
-    comparable = both.alignment.a.same_code if trains(both) else both.partner >= 0
+    comparable = both.alignment.a.same_code if _trains(both) else both.partner >= 0
     updates = both.a.in_phase("optimizer").any()  # Then gradients are no end in themselves.
     return comparable & both.a.in_phase(*(["forward"] if updates else ["forward", "backward"]))
 
 
 def _first_read(both: Comparison) -> Iterator[Outcome]:
     a, b = both.flows
-    nodes = np.flatnonzero(_comparable(both) & a.by_site(lambda site: site.name in _READS) & (a.operand_count > 0))
+    nodes = np.flatnonzero(_comparable(both) & a.named(_READS) & (a.operand_count > 0))
     nodes = nodes[b.operand_count[both.partner[nodes]] > 0]
-    ours, theirs = a.operand_list[a.first_operand[nodes]], b.operand_list[b.first_operand[both.partner[nodes]]]
-    yield from _first_unequal(both, ours, theirs)
+    yield from _first_unequal(both, a.first_operands(nodes), b.first_operands(both.partner[nodes]))
 
 
 def _first_left_over(both: Comparison) -> Iterator[Outcome]:
@@ -160,20 +169,19 @@ def _first_left_over(both: Comparison) -> Iterator[Outcome]:
     a, b = both.flows
     ends = {flow: _is_end(flow) for flow in both.flows}
     yield from _results_of_first(both, both.differs & _comparable(both) & (ends[a] | ends[b][both.partner]))
-    if not trains(both):
+    if not _trains(both):
         ours, theirs = (
             np.flatnonzero(ends[flow] & both.single(flow) & flow.any_result(~both.settled[flow])) for flow in both.flows
         )
         first, second = a.first_result[ours], b.first_result[theirs]
-        at, other = pair_up(mix(a.size[first]), mix(b.size[second]), evenly=True)
-        yield from _first_unequal(both, first[at], second[other])
+        yield from _first_unequal(both, *_by_key(first, mix(a.size[first]), second, mix(b.size[second])))
 
 
 def _is_end(flow: Flow) -> Column:
     """By node: nothing takes its results, nor overwrites them. Weights that were drawn and never used are left out."""
-    last = np.zeros(flow.missing + 1, bool)
-    stored = np.flatnonzero(flow.flags & VIEW == 0)[::-1]
-    last[stored[np.unique(flow.storage[stored], return_index=True)[1]]] = True
-    kept = flow.any_result(last | (flow.flags & VIEW > 0))
+    stored = np.flatnonzero(flow.flags & VIEW == 0)
+    last = stored[last_of_each(flow.storage[stored])]  # In order of storage.
+    latest = last[flow.storage[last].searchsorted(flow.storage).clip(max=len(last) - 1)]
+    kept = flow.any_result((np.arange(flow.missing + 1) >= latest) | (flow.storage[latest] != flow.storage))
     initialises = flow.by_site(is_draw) & flow.any_result(flow.flags & WRITTEN > 0)
     return kept & ~flow.any_result(flow.used) & ~initialises & (flow.row >= 0)

@@ -1,14 +1,11 @@
 """Short descriptions of nodes and tensors."""
 
 import math
-from collections.abc import Iterable
 
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.wording import line_of, op_phrase
+from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
 from eagerdbg.log.layout import Owner
 from eagerdbg.trace.model import Site
-
-_LISTED = 5
 
 
 def op_of(flow: Flow, node: int) -> str:
@@ -20,14 +17,11 @@ def line_at(flow: Flow, node: int) -> str:
 
 
 def op_at(flow: Flow, node: int) -> str:
-    return f"{op_of(flow, node)} ({line_at(flow, node)})"
+    return op_at_line(flow.place(node).site)
 
 
-def listing(words: Iterable[str]) -> str:
-    """The first few distinct ones."""
-    distinct = list(dict.fromkeys(words))
-    more = f" and {len(distinct) - _LISTED:,} more" if len(distinct) > _LISTED else ""
-    return ", ".join(distinct[:_LISTED]) + more
+def op_in_step(flow: Flow, node: int) -> str:
+    return f"{op_at(flow, node)} in step {flow.step[node]}"
 
 
 def tensor_phrase(flow: Flow, tensor: int) -> str:
@@ -38,7 +32,7 @@ def tensor_phrase(flow: Flow, tensor: int) -> str:
         return "a tensor from before the recording"
     if flow.site(node).name == "enter":
         return f"the data that entered at {line_at(flow, node)}"
-    return f"the result of {op_of(flow, node)} ({line_at(flow, node)}, step {flow.step[node]})"
+    return f"the result of {op_in_step(flow, node)}"
 
 
 def summary_of(flow: Flow, tensor: int) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Difference
+from eagerdbg.analysis.diff.keys import take_or
 from eagerdbg.trace.columns import Column
 
 
@@ -28,7 +29,7 @@ def side_by_side(difference: Difference) -> Rows:
     assert both is not None
     a, b = both.flows
     ours = np.flatnonzero(a.row >= 0)
-    beside = np.append(b.row, -1)[both.partner[ours]]
+    beside = take_or(b.row, both.partner[ours], -1)
     shown = np.zeros(len(b) + 1, bool)
     shown[both.partner[ours]] = True
     extra = np.flatnonzero((b.row >= 0) & ~shown[:-1])

@@ -5,12 +5,13 @@ import numpy as np
 from eagerdbg.analysis.diff.causes import explain_node, explain_pair
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.detours import Detour
-from eagerdbg.analysis.diff.draws import has_generator, is_draw
+from eagerdbg.analysis.diff.draws import has_generator, is_draw, is_loader_seed
 from eagerdbg.analysis.diff.findings import Parting
-from eagerdbg.analysis.diff.flow import ENTERS, Flow
+from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.mistakes import explain_detours
 from eagerdbg.analysis.diff.outcomes import Outcome, first_in_training, first_read_out, first_rival_read_out
 from eagerdbg.analysis.diff.phrases import line_at, op_at, tensor_phrase
+from eagerdbg.families import ENTRIES
 from eagerdbg.log.layout import NONFINITE, VIEW, WRITTEN, Role
 from eagerdbg.trace.columns import Column
 
@@ -27,7 +28,7 @@ def find_parting(both: Comparison) -> tuple[Parting | None, Parting | None]:
     outcomes = first_in_training(both), first_read_out(both)
     if not any(outcomes):
         outcomes = None, first_rival_read_out(both)
-    training, logging = (_origin(both, outcome) if outcome else None for outcome in outcomes)
+    training, logging = (origin_of(both, outcome) if outcome else None for outcome in outcomes)
     if training is None or logging is None or logging.a >= training.a:
         return training or logging, None
     return (logging, None) if _in_the_model(both, logging) or _steers(both, logging, training) else (training, logging)
@@ -39,12 +40,10 @@ def _in_the_model(both: Comparison, parting: Parting) -> bool:
     return parting.kind == "mode" or (all(modules) and parting.kind not in ("data", "operand", "shape"))
 
 
-def _origin(both: Comparison, outcome: Outcome) -> Parting:
+def origin_of(both: Comparison, outcome: Outcome) -> Parting:
     a, b = both.flows
-    ours, theirs = (
-        both.ancestors(a, outcome.ours, ~both.settled[a]),
-        both.ancestors(b, outcome.theirs, ~both.settled[b]),
-    )
+    ours = both.ancestors(a, outcome.ours, ~both.settled[a])
+    theirs = both.ancestors(b, outcome.theirs, ~both.settled[b])
     # A pair that leads to the outcome in only one run is a likeness, and no counterpart.
     suspects = ours[both.differs[ours] & ~both.lookalikes[a][ours] & np.isin(both.partner[ours], theirs)]
     garbage = _uninitialised(both, a, ours, suspects) or _uninitialised(both, b, theirs, both.partner[suspects])
@@ -82,32 +81,34 @@ def _other_order(both: Comparison, suspects: Column) -> Parting | None:
 
 def _from_tensors(both: Comparison, outcome: Outcome) -> Parting:
     a, b = both.flows
-    ends = [max(int(flow.producer[tensors[0]]), 0) for flow, tensors in zip(both.flows, outcome, strict=True)]
-    detours = [Detour.behind(both, *each) for each in zip(both.flows, outcome, ends, strict=True)]
-    if parting := explain_detours(*detours):
-        return parting
-    told = f"{tensor_phrase(a, outcome.ours[0])} in A and {tensor_phrase(b, outcome.theirs[0])} in B"
-    return Parting(ends[0], ends[1], "operand", f"another operand: the runs go on with {told}")
+    ours, theirs = outcome.ours[0], outcome.theirs[0]
+    our_end, their_end = max(int(a.producer[ours]), 0), max(int(b.producer[theirs]), 0)
+    detours = Detour.behind(both, a, outcome.ours, our_end), Detour.behind(both, b, outcome.theirs, their_end)
+    reason = f"another operand: the runs go on with {tensor_phrase(a, ours)} in A and {tensor_phrase(b, theirs)} in B"
+    return explain_detours(*detours) or Parting(our_end, their_end, "operand", reason)
 
 
 def _first_jump(both: Comparison) -> Parting | None:
     """The first activation beyond the tolerance that has a cause of its own, and does not just amplify noise."""
     a, b = both.flows
-    masks = [flow.any_result((flow.flags & NONFINITE > 0) | (flow.profile["min"] < _MASK_VALUE)) for flow in (a, b)]
-    computes = a.any_result(a.floating & (a.flags & VIEW == 0) & a.used) & ~masks[0] & ~masks[1][both.partner]
-    in_model = a.by_site(lambda site: site.phase == "forward" and bool(site.stack.module))
-    nodes = np.flatnonzero(both.differs & both.alignment.a.same_code & computes & in_model)
-    for node in nodes[np.sort(np.unique(a.site_number[nodes], return_index=True)[1])][:_JUMPS_TRIED].tolist():
-        parting = _origin(both, Outcome.of_node(both, node))
+    computes = a.any_result(a.floating & (a.flags & VIEW == 0) & a.used) & ~_masks(a) & ~_masks(b)[both.partner]
+    nodes = np.flatnonzero(both.differs & both.alignment.a.same_code & computes & a.in_model)
+    first_of_each_site = np.sort(np.unique(a.site_number[nodes], return_index=True)[1])
+    for node in nodes[first_of_each_site][:_JUMPS_TRIED].tolist():
+        parting = origin_of(both, Outcome.of_node(both, node))
         if parting.kind not in ("drift", "dtype"):
             return parting
     return None
 
 
+def _masks(flow: Flow) -> Column:
+    return flow.any_result((flow.flags & NONFINITE > 0) | (flow.profile["min"] < _MASK_VALUE))
+
+
 def _uninitialised(both: Comparison, flow: Flow, cone: Column, suspects: Column) -> Parting | None:
     """Memory that was never written is read before anything else differs."""
     cone = cone[cone <= suspects.min(initial=len(flow))]
-    for node in cone[flow.by_site(lambda site: site.name in ("unwritten", "window"))[cone]].tolist():
+    for node in cone[flow.named({"unwritten", "window"})[cone]].tolist():
         parents = flow.operands(node)
         blanks = [tensor for tensor in parents if flow.blank[tensor]]
         unexplained = node in suspects[:1] and both.settled[flow][parents].all()
@@ -124,16 +125,16 @@ def _uninitialised(both: Comparison, flow: Flow, cone: Column, suspects: Column)
 def _through_python(both: Comparison, parting: Parting) -> Parting:
     """A draw that left as a Python number comes back as an index, a seed or a branch, with no edge to show it."""
     a = both.a
-    sites = a.site(parting.a), both.b.site(parting.b)
+    site, their_site = a.site(parting.a), both.b.site(parting.b)
     reseeded = parting.kind.startswith("random") and has_generator(a, parting.a)
-    if sites[0].phase in ("backward", "optimizer") or not (reseeded or parting.kind in _STEERED_BY_PYTHON):
+    if site.phase in ("backward", "optimizer") or not (reseeded or parting.kind in _STEERED_BY_PYTHON):
         return parting
     leaves = ~a.used & (a.flags & WRITTEN == 0)  # Weights that were drawn and then replaced have not left.
-    leaves[_read_tensors(a)[1]] = leaves[a.marked(Role.READ)[0]] = True
-    modules = {site.stack.module for site in sites}
-    near = a.by_site(lambda site: is_draw(site) and site.stack.module in modules)
-    if not reseeded and sites[0].name not in ENTERS:  # A loader's seed is for a sampler or a worker.
-        near &= ~a.by_site(lambda site: site.phase == "data" and site.name == "random")
+    leaves[a.first_operands(_reads(a))] = leaves[a.marked(Role.READ)[0]] = True
+    modules = {site.stack.module, their_site.stack.module}
+    near = a.by_site(lambda each: is_draw(each) and each.stack.module in modules)
+    if not reseeded and site.name not in ENTRIES:
+        near &= ~a.by_site(is_loader_seed)  # It is for a sampler or a worker.
     if not reseeded and parting.kind != "data":  # Only an order of the data is drawn ahead of its step.
         near &= a.step == a.step[parting.a]
     draws = np.flatnonzero((both.differs & near & a.any_result(leaves))[: parting.a])
@@ -144,15 +145,15 @@ def _through_python(both: Comparison, parting: Parting) -> Parting:
     return explain_pair(both, int(first)) or parting
 
 
-def _read_tensors(flow: Flow) -> tuple[Column, Column]:
-    nodes = np.flatnonzero(flow.by_site(lambda site: site.name == "read") & (flow.operand_count > 0))
-    return nodes, flow.operand_list[flow.first_operand[nodes]]
+def _reads(flow: Flow) -> Column:
+    return np.flatnonzero(flow.named({"read"}) & (flow.operand_count > 0))
 
 
 def _steers(both: Comparison, logging: Parting, training: Parting) -> bool:
     """Whether a number that was read out came back as the argument that differs."""
     a = both.a
-    nodes, tensors = _read_tensors(a)
+    nodes = _reads(a)
+    tensors = a.first_operands(nodes)
     values = np.abs(a.norm[tensors[(nodes > logging.a) & (nodes < training.a) & ~both.settled[a][tensors]]])
     arguments = [abs(value) for value in a.arguments(training.a).values() if isinstance(value, float) and value]
     echoes = [*arguments, *(1 / value for value in arguments)]
@@ -165,9 +166,8 @@ def _as_initial_weights(both: Comparison, parting: Parting) -> Parting:
         if flow.in_phase("backward", "optimizer")[: node + 1].any():
             continue
         tensors, rows = flow.marked(Role.PARAMETER)
-        tensors = tensors[
-            (flow.trace.tables["marks"]["index"][rows] >= flow.index[node]) & ~both.settled[flow][tensors]
-        ]
+        named_later = flow.trace.tables["marks"]["index"][rows] >= flow.index[node]
+        tensors = tensors[named_later & ~both.settled[flow][tensors]]
         if node in both.ancestors(flow, tensors.tolist(), ~both.settled[flow]):
             own = tensors[flow.storage[tensors] == flow.storage[flow.first_result[node]]]
             name = flow.name_of(int([*own, *tensors][0]))

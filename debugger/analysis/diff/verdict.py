@@ -11,8 +11,10 @@ from eagerdbg.analysis.diff.evidence import Match, Tolerance
 from eagerdbg.analysis.diff.findings import Difference, Growth, Parting, Setting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.growth import growth_by_module, growth_by_step
+from eagerdbg.analysis.diff.keys import take_or
 from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.analysis.diff.search import find_parting
+from eagerdbg.analysis.diff.shares import is_by_design, parting_in_updates
 from eagerdbg.log.layout import VIEW
 from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
@@ -20,24 +22,23 @@ from eagerdbg.trace.processes import working_processes
 from eagerdbg.trace.trace import Trace
 
 _KINSHIP = 0.4  # The share of the smaller program's call sites that must have a counterpart.
-_ROUNDING = 1e-5
-_FOLLOWING = 8
+_ROUNDING = 1e-5  # A relative error that a different order of summation can cause.
+_FOLLOWING = 8  # Results after the parting that show its size.
 
 
 def diff(a: Trace, b: Trace, *, rtol: float = 0.0, atol: float = 0.0) -> Difference:
     both = Comparison(a, b, Tolerance(rtol, atol))
     settings = changed_settings(a, b)
-    return replace(
-        _obstacle(both) or _judge(both, settings), settings=settings, ranks=(a.rank, b.rank), comparison=both
-    )
+    found = _obstacle(both) or _judge(both, settings)
+    return replace(found, settings=settings, ranks=(a.rank, b.rank), comparison=both)
 
 
 def diff_runs(a: Sequence[Trace], b: Sequence[Trace], *, rtol: float = 0.0, atol: float = 0.0) -> Difference:
     """Compare each rank with its peer, and report the earliest difference. Without common ranks, the main processes."""
     ours, theirs = ({trace.rank: trace for trace in reversed(run) if len(trace)} for run in (a, b))
     ranks = sorted(rank for rank in ours.keys() & theirs.keys() if rank is not None)
-    mains = [working_processes(run)[0] for run in (a, b)]
-    pairs = [(ours[rank], theirs[rank]) for rank in ranks] or [(mains[0], mains[1])]
+    mains = working_processes(a)[0], working_processes(b)[0]
+    pairs = [(ours[rank], theirs[rank]) for rank in ranks] or [mains]
     return min((diff(*pair, rtol=rtol, atol=atol) for pair in pairs), key=_urgency)
 
 
@@ -51,9 +52,7 @@ def _obstacle(both: Comparison) -> Difference | None:
         if not len(flow.trace):
             return Difference("unknown", "empty", f"{flow.label} holds no executions")
         if np.isnan(flow.norm).all() and not flow.digest.any() and np.isnan(flow.profile["mean"]).all():
-            reason = (
-                f"{flow.label} has no summaries of its tensors' values to compare (its mode is {flow.trace.mode.value})"
-            )
+            reason = f"{flow.label} is a {flow.trace.mode.value} trace, which says nothing of values"
             if flow.trace.translated:
                 reason = f"{flow.label} was not written by eagerdbg, and has no norms or digests to compare"
             return Difference("unknown", "no-summaries", reason)
@@ -72,11 +71,10 @@ def _kinship(both: Comparison) -> float:
     """Any two programs share ops, and a backward pass and an optimizer. Kin also share code, shapes or values."""
     a, b = both.flows
     telling = (a.size[both.ours] > 1) & (a.shape_key[both.ours] == b.shape_key[both.theirs])
-    kin = np.zeros(len(a) + 1, bool)
-    kin[:-1] = both.alignment.a.same_code
+    kin = both.alignment.a.same_code.copy()
     kin[a.producer[both.ours[telling]]] = True
     shares = []
-    for flow, related in ((a, kin[:-1]), (b, kin[both.alignment.b.partner])):
+    for flow, related in ((a, kin), (b, take_or(kin, both.alignment.b.partner, False))):
         own = flow.in_phase("data", "forward") & both.side(flow).compared
         own = own if own.any() else both.side(flow).compared
         shares.append(len(np.unique(flow.site_number[own & related])) / len(np.unique(flow.site_number[own])))
@@ -85,6 +83,8 @@ def _kinship(both: Comparison) -> float:
 
 def _judge(both: Comparison, settings: list[Setting]) -> Difference:
     parting, aside = find_parting(both)
+    if parting is not None and is_by_design(both, parting):
+        return _judge_by_updates(both)
     notes = notes_on(both, parting)
     if parting is None:
         return replace(_other_length(both) or _agreement(both), notes=notes, by_step=_noise(both))
@@ -95,10 +95,19 @@ def _judge(both: Comparison, settings: list[Setting]) -> Difference:
     a, b = both.a.place(parting.a), both.b.place(parting.b)
     step = min(a.step, b.step + both.alignment.offset)
     reason = _with_settings(parting, settings) + _if_rounding(both, parting)
-    return Difference(
-        "different", parting.kind, reason, a, b,
-        notes=notes, by_step=growth_by_step(both, step), by_module=growth_by_module(both, parting.a),
-    )  # fmt: skip
+    by_step, by_module = growth_by_step(both, step), growth_by_module(both, parting.a)
+    return Difference("different", parting.kind, reason, a, b, notes=notes, by_step=by_step, by_module=by_module)
+
+
+def _judge_by_updates(both: Comparison) -> Difference:
+    notes = ["the runs divide their batches differently, so only their gradients and weights are compared"]
+    if parting := parting_in_updates(both):
+        a, b = both.a.place(parting.a), both.b.place(parting.b)
+        return Difference("different", parting.kind, parting.reason, a, b, notes=notes)
+    found = _other_length(both) or _agreement(both)
+    if found.verdict == "same":
+        found = replace(found, reason=f"the gradients and weights agree {_how_closely(both)} in every step")
+    return replace(found, notes=notes)
 
 
 def _noise(both: Comparison) -> list[Growth]:
@@ -130,7 +139,7 @@ def _other_length(both: Comparison) -> Difference | None:
     if ends[a] == ends[b] or any(flow.trace.has_gaps for flow in both.flows):
         return None
     short, long = sorted(both.flows, key=ends.__getitem__)
-    agreed = f"{_agreement(both).reason}"
+    agreed = _agreement(both).reason
     if not short.trace.complete:
         return Difference("unknown", "incomplete", f"{agreed}; but the trace of {short.label} is cut short there")
     error = f" with {short.trace.notes.end.error}" if short.trace.notes.end.error else ""
@@ -163,7 +172,7 @@ def _agreement(both: Comparison) -> Difference:
     if unseen := int(np.count_nonzero(unread & ~both.a.any_result(both.a.used))):
         reason = f"no difference shows in the {where}, but {unseen:,} of them have results that could not be read"
         return Difference("unknown", "unreadable", reason)
-    how = f"within {both.tolerance}, by norm, range and mean" if both.tolerance else "bit for bit"
+    how = _how_closely(both)
     if passing := int(both.differs.sum()):
         reason = f"the runs' results agree {how}; {passing:,} of the {where} differ on the way, to no effect"
     else:
@@ -171,6 +180,10 @@ def _agreement(both: Comparison) -> Difference:
     if not all(flow.trace.complete for flow in both.flows):
         return Difference("unknown", "incomplete", f"{reason}, as far as the traces go")
     return Difference("same", "same", reason)
+
+
+def _how_closely(both: Comparison) -> str:
+    return f"within {both.tolerance} (by norm, range and mean)" if both.tolerance else "bit for bit"
 
 
 def _steps(steps: Column) -> str:

@@ -70,6 +70,8 @@ def _division(scene: Scene, top: int = 0, bottom: int = 1) -> Reason | None:
     if scene.kind != NAN:
         given = "" if numerator is None else f" ({number(numerator)}/0)"
         kind, what = "division-by-zero", f"division by zero{given}"
+    elif _maker_names(scene, top)[:1] == ["cross_entropy"] and (no_targets := _no_targets(scene)):
+        return no_targets  # A library sums the loss, and divides it by its own count of the targets.
     if scene.execution.site.phase == "optimizer":
         return _zero_in_optimizer(scene, kind, what)
     text = f"{what}: the divisor is exactly 0{scene.where}{_made_by(scene, bottom, 'divisor')}"
@@ -207,8 +209,8 @@ def _spread(scene: Scene) -> Reason | None:
 def _no_targets(scene: Scene) -> Reason | None:
     if scene.kind != NAN or scene.result.spec.size != 1:
         return None
-    text = "an empty mean (0/0): the batch is empty, or every target in it is ignored or has weight 0"
-    fix = "skip such batches, or use reduction='sum' and divide by a count clamped to at least 1"
+    text = "an empty mean (0/0): the batch is empty, or every target in it is ignored (-100) or has weight 0"
+    fix = "drop the samples that have no target (truncation can leave none), or divide by a count clamped to at least 1"
     return Reason("empty-mean", text, fix)
 
 

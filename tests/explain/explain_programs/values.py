@@ -358,3 +358,14 @@ def transform_undoes_a_saturated_tanh():
         return squashed.log_prob(squashed.rsample()).mean()  # cause
 
     train(model, loss)
+
+
+@fault("forward", "empty-mean", "ignored", step=2, report="huggingface/trl#5826")
+def summed_loss_is_divided_by_a_count_of_no_targets():
+    model = mlp(outputs=3)
+
+    def loss(step):
+        targets = torch.full((8,), -100 if step == 2 else 1)
+        return F.cross_entropy(model(batch()), targets, reduction="sum") / targets.ne(-100).sum()  # cause
+
+    train(model, loss)

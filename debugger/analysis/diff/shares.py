@@ -1,0 +1,83 @@
+"""Runs that divide their batches differently by design: two ranks, or one large batch against several small ones.
+
+Their activations and losses cannot agree, so they are judged by their gradients and weights alone.
+"""
+
+import numpy as np
+
+from eagerdbg.analysis.diff.comparison import Comparison
+from eagerdbg.analysis.diff.evidence import Match
+from eagerdbg.analysis.diff.findings import Parting
+from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.keys import first_true
+from eagerdbg.analysis.diff.outcomes import Outcome, paired_marks, paired_updates
+from eagerdbg.analysis.diff.search import origin_of
+from eagerdbg.log.layout import Role
+from eagerdbg.text import plural
+from eagerdbg.trace.columns import Column
+
+_DIFFERS_BY_RANK = ("data", "random-state", "random-stream", "shape")
+
+
+def is_by_design(both: Comparison, parting: Parting) -> bool:
+    if not len(paired_marks(both, Role.GRADIENT)[0]):
+        return False
+    if _are_ranks(both):
+        return parting.kind in _DIFFERS_BY_RANK
+    return parting.kind != "weights" and _split_one_batch(both)
+
+
+def parting_in_updates(both: Comparison) -> Parting | None:
+    """None if the gradients and the weights agree throughout."""
+    gradients = _first_telling(both, *paired_marks(both, Role.GRADIENT))
+    weights = _first_telling(both, *paired_marks(both, Role.PARAMETER)) or _first_telling(both, *paired_updates(both))
+    if weights and (gradients is None or weights.ours < gradients.ours):
+        return origin_of(both, weights)
+    return gradients and _other_gradient(both, gradients.ours[0], gradients.theirs[0])
+
+
+def _are_ranks(both: Comparison) -> bool:
+    ranks = {flow.trace.rank for flow in both.flows}
+    return len(ranks - {None}) == 2
+
+
+def _split_one_batch(both: Comparison) -> bool:
+    """Whether the first step feeds both models as many elements, in other numbers of pieces and backward passes."""
+    step = both.alignment.steps[0]
+    passes = [len(both.marked_in(flow, Role.LOSS, step)) for flow in both.flows]
+    ours, theirs = (_sizes_fed(both, flow, step) for flow in both.flows)
+    return 0 < min(passes) < max(passes) and len(ours) != len(theirs) and bool(ours.sum() == theirs.sum())
+
+
+def _sizes_fed(both: Comparison, flow: Flow, step: int) -> Column:
+    sizes = flow.size[both.marked_in(flow, Role.INPUT, step)]
+    return sizes[sizes > 1]  # A lone number, such as a count of tokens, is no part of the batch.
+
+
+def _first_telling(both: Comparison, ours: Column, theirs: Column) -> Outcome | None:
+    """The first pair that differs. A tensor that is next to 0 is all noise, so errors count against the largest."""
+    a, evidence = both.a, both.evidence
+    steps, norms = a.step[a.producer[ours]], np.fmax(abs(a.norm[ours]), abs(both.b.norm[theirs]))
+    distinct, group = np.unique(steps, return_inverse=True)
+    largest = np.zeros(len(distinct))
+    np.fmax.at(largest, group, norms)
+    with np.errstate(invalid="ignore"):
+        noise = evidence.error(ours, theirs) * norms < both.tolerance.rtol * largest[group]
+    at = first_true((evidence.match(ours, theirs) == Match.DIFFERENT) & ~noise)
+    return None if at is None else Outcome([int(ours[at])], [int(theirs[at])])
+
+
+def _other_gradient(both: Comparison, ours: int, theirs: int) -> Parting:
+    a, b = both.flows
+    nodes = int(a.producer[ours]), int(b.producer[theirs])
+    step = a.step[nodes[0]]
+    error = float(both.evidence.error(np.array([ours]), np.array([theirs]))[0])
+    differs = f"the gradient of {a.name_of(ours).removesuffix('.grad')} differs in step {step}"
+    if _are_ranks(both):
+        return Parting(*nodes, "unsynchronised", f"the ranks drift apart: {differs}, so it was not averaged over them")
+    our_losses, their_losses = (both.marked_in(flow, Role.LOSS, step) for flow in both.flows)
+    if len(our_losses) and len(their_losses):  # The line that scales the loss is the one to change.
+        nodes = int(a.producer[our_losses[0]]), int(b.producer[their_losses[0]])
+    parts = f"{plural(len(our_losses), 'part')} in A and {len(their_losses)} in B"
+    reason = f"another accumulation: a batch is taken in {parts}, and {differs} by a relative error of {error:.1e}"
+    return Parting(*nodes, "accumulation", reason)
