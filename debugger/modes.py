@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from eagerdbg.errors import EagerdbgError
+from eagerdbg.text import parse_choice
 
 
 class Mode(Enum):
@@ -16,11 +16,7 @@ class Mode(Enum):
     @classmethod
     def parse(cls, text: str) -> "Mode":
         """Accept our spelling and TensorFlow's, in any letter case."""
-        try:
-            return cls(text.strip().lower().replace("_", "-"))
-        except ValueError:
-            choices = ", ".join(mode.value for mode in cls)
-            raise EagerdbgError(f"unknown mode {text!r}: choose from {choices}") from None
+        return cls(parse_choice("mode", text, [mode.value for mode in cls]))
 
     @property
     def checks_health(self) -> bool:

@@ -4,6 +4,8 @@ import json
 import math
 import os
 import re
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from eagerdbg.errors import EagerdbgError
@@ -39,6 +41,19 @@ def plural(count: int, noun: str) -> str:
 def short_path(path: str) -> str:
     """Relative to the working directory, if it is inside it."""
     return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A shell leaves `~` alone in quotes and after `=`. One that names no user is part of the name."""
+    return Path(os.path.expanduser(path))
+
+
+def parse_choice(kind: str, text: str, choices: Collection[str]) -> str:
+    """In any letter case, and with `_` for `-`."""
+    choice = text.strip().lower().replace("_", "-")
+    if choice not in choices:
+        raise EagerdbgError(f"unknown {kind} {text!r}: choose from {', '.join(choices)}")
+    return choice
 
 
 def small_number(text: str) -> int | None:

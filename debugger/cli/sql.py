@@ -30,7 +30,6 @@ def main(arguments: argparse.Namespace) -> int:
         from eagerdbg.render.executions import render_rows
 
         limit = reading.TABLE_ROWS if limit is None else limit
-        first = list(islice(rows.values(), limit + 1))
-        make_console().print(render_rows(rows.columns, first[:limit], more=len(first) > limit))
+        make_console().print(render_rows(rows.columns, rows.values(), limit))
     reading.warn_of_losses(traces)
     return 0

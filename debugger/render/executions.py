@@ -1,6 +1,7 @@
 """Tables of executions and of SQL results, for people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -8,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from eagerdbg.render.console import Trimmed, file_line, plain
+from eagerdbg.text import plural
 from eagerdbg.trace.query import Matches, first_matches
 from eagerdbg.trace.trace import Trace
 
@@ -25,8 +27,8 @@ def render_matches(matches: Sequence[Matches], limit: int) -> RenderableType:
     headings = [heading for heading in lines[0] if any(line[heading] for line in lines)]
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
-        justify: Any = "right" if heading in _NUMBERS else "left"
-        table.add_column(heading, justify=justify, overflow="fold", no_wrap=heading in _KEPT_WHOLE)
+        whole = heading in _KEPT_WHOLE
+        table.add_column(heading, justify="right" if heading in _NUMBERS else "left", overflow="fold", no_wrap=whole)
     for line in lines:
         table.add_row(*(line[heading] for heading in headings))
     return Group(Trimmed(table), count)
@@ -53,19 +55,23 @@ def _cells(trace: Trace, row: int) -> dict[str, Text]:
     }
 
 
-def render_rows(columns: Sequence[str], rows: Sequence[Sequence[Any]], more: bool = False) -> RenderableType:
-    """The result of a statement. `more` says that it goes on after these rows."""
+def render_rows(columns: Sequence[str], values: Iterable[Sequence[Any]], limit: int) -> RenderableType:
+    """The first rows of a statement's result."""
+    rows = list(islice(values, limit + 1))
+    rows, more = rows[:limit], len(rows) > limit
     table = Table(box=None, pad_edge=False, header_style="bold")
     for position, name in enumerate(columns):
         numeric = any(type(row[position]) in (int, float) for row in rows)
         table.add_column(plain(name), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(plain("NULL", "dim") if value is None else plain(_value(value)) for value in row))
-    count = f"{len(rows):,} row{'s' * (len(rows) != 1)}"
+    count = plural(len(rows), "row")
     return Group(Trimmed(table), plain(f"the first {count}; there are more" if more else count, "dim"))
 
 
 def _value(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.3f}" if 1e6 <= abs(value) < 1e10 else f"{value:.6g}"  # Six digits make all Unix times look alike.

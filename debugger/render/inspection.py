@@ -8,10 +8,11 @@ from rich.text import Text
 
 from eagerdbg.render.console import file_line, labelled, plain
 from eagerdbg.render.overview import process_name
-from eagerdbg.text import short_path
+from eagerdbg.text import plural, short_path
 from eagerdbg.trace.model import Json
 
 _LISTED_CONSUMERS = 4
+_TRAITS = {"view": "a view", "in_place": "in place", "kept": "values kept"}
 
 
 def render_inspection(facts: Json, all_frames: bool = False) -> RenderableType:
@@ -26,7 +27,7 @@ def render_inspection(facts: Json, all_frames: bool = False) -> RenderableType:
         "arguments": [plain(", ".join(settings))] if settings else [],
         "operands": [line for tensor in facts["operands"] for line in (tensor_line(tensor), _origin(tensor))],
         "results": [line for tensor in facts["results"] for line in (tensor_line(tensor), *_consumers(tensor))],
-        "stack": [_stack_line(frame) for frame in fold_frames(facts["stack"], all_frames)],
+        "stack": [_stack_line(frame) for frame in _with_innermost(facts["stack"], all_frames)],
         "source": [_source_line(line, facts["line"]) for line in facts["source"]],
     }
     return Group(title, labelled((label, Text("\n").join(lines)) for label, lines in sections.items() if lines))
@@ -34,8 +35,9 @@ def render_inspection(facts: Json, all_frames: bool = False) -> RenderableType:
 
 def _process(facts: Json) -> Iterator[Text]:
     if name := process_name(facts):
-        others = len(facts.get("also_in", ()))
-        yield plain(name + f"; {others} more with this index (choose with --rank, or name its folder)" * bool(others))
+        if others := len(facts.get("also_in", ())):
+            name += f"; {others} more with this index (choose with --rank, or name its folder)"
+        yield plain(name)
 
 
 def _holds_tensor(argument: object) -> bool:
@@ -43,37 +45,40 @@ def _holds_tensor(argument: object) -> bool:
 
 
 def _execution(site: Json) -> str:
-    frame = site["model_frame"] or site  # The user's line is the same for every op of a library's model.
-    return f"#{site['index']} {site['op_type']} ({file_line(frame['file'], frame['line'])})"
+    return f"#{site['index']} {site['op_type']} ({_line(site)})"
+
+
+def _line(place: Json) -> str:
+    frame = place["model_frame"] or place  # The user's line is the same for every op of a library's model.
+    return file_line(frame["file"], frame["line"])
 
 
 def tensor_line(tensor: Json) -> Text:
     measure = "norm" if tensor["value"] is None else "value"
     facts = [f"{key} {tensor[key]:.5g}" for key in (measure, "min", "max", "mean") if tensor.get(key) is not None]
-    facts += [
-        label for key, label in [("view", "a view"), ("in_place", "in place"), ("kept", "values kept")] if tensor[key]
-    ]
+    facts += [label for key, label in _TRAITS.items() if tensor[key]]
     name = f" {tensor['name']}" if tensor["name"] else ""
-    parts = [plain(f"t{tensor['id']}{name}", "cyan"), plain(f"{tensor['type']} {tensor['device']}".strip())]
-    return Text("  ").join(
-        filter(
-            None, [*parts, plain(tensor["health"] or "", "red" if tensor["nonfinite"] else ""), plain(", ".join(facts))]
-        )
-    )
+    parts = [
+        plain(f"t{tensor['id']}{name}", "cyan"),
+        plain(f"{tensor['type']} {tensor['device']}".strip()),
+        plain(tensor["health"] or "", "red" if tensor["nonfinite"] else ""),
+        plain(", ".join(facts)),
+    ]
+    return Text("  ").join(filter(None, parts))
 
 
 def _origin(tensor: Json) -> Text:
     if tensor["producer"]:
         return plain(f"  from {_execution(tensor['producer'])}", "dim")
     seen = tensor["first_seen"]
-    text = f"{seen['how']}; first seen at {file_line(seen['file'], seen['line'])}" if seen else "its record is lost"
-    return plain(f"  {text}", "dim")
+    return plain(f"  {seen['how']}; first seen at {_line(seen)}" if seen else "  its record is lost", "dim")
 
 
 def _consumers(tensor: Json) -> list[Text]:
-    listed = [_execution(site) for site in tensor["consumers"][:_LISTED_CONSUMERS]]
-    more = tensor["consumer_count"] - len(listed)
-    return [plain(f"  used by {each}", "dim") for each in listed + [f"{more:,} more"] * bool(more) or ["no op"]]
+    users = [_execution(site) for site in tensor["consumers"][:_LISTED_CONSUMERS]]
+    if more := tensor["consumer_count"] - len(users):
+        users.append(f"{more:,} more")
+    return [plain(f"  used by {user}", "dim") for user in users or ["no op"]]
 
 
 def fold_frames(frames: list[Json], all_frames: bool = False) -> Iterator[Json | int]:
@@ -84,9 +89,17 @@ def fold_frames(frames: list[Json], all_frames: bool = False) -> Iterator[Json |
         yield from run if shown else [len(run)]
 
 
+def _with_innermost(frames: list[Json], all_frames: bool) -> list[Json | int]:
+    """The innermost frame stays in view, for an op that a framework called may be nowhere on the user's line."""
+    shown = list(fold_frames(frames, all_frames))
+    if shown and isinstance(folded := shown[-1], int):
+        shown[-1:] = [folded - 1, frames[-1]] if folded > 1 else [frames[-1]]
+    return shown
+
+
 def _stack_line(frame: Json | int) -> Text:
     if isinstance(frame, int):
-        return plain(f"({frame} library frame{'s' * (frame > 1)})", "dim")
+        return plain(f"({plural(frame, 'library frame')})", "dim")
     place = plain(f"{short_path(frame['file'])}:{frame['line']}", "cyan")
     return Text.assemble(place, plain(f" in {frame['function']}  "), plain(frame["code"], "dim"))
 

@@ -1,9 +1,13 @@
 """A trace's overview, for people."""
 
-from rich.console import Group, RenderableType
+from collections import defaultdict
 
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from eagerdbg.modes import Mode
 from eagerdbg.render.console import labelled, plain
-from eagerdbg.text import short_path
+from eagerdbg.text import plural, short_path
 from eagerdbg.trace.model import Json
 
 LISTED_OP_TYPES = 10
@@ -11,18 +15,15 @@ LISTED_GRAPHS = 5
 
 
 def render_overview(facts: Json) -> RenderableType:
-    state = "; ".join(facts["losses"]) or "complete" + ", but for what was left out on purpose" * facts["has_gaps"]
-    nonfinite = f", of which {facts['nonfinite_executions']:,} gave a NaN or an infinity"
-    checked = facts["mode"] not in ("no-tensor", "shape")
     rows: dict[str, RenderableType | None] = {
         "program": plain(facts["program"] + (f", which ended with {facts['error']}" if facts["error"] else "")),
         "process": plain(process_name(facts)),
-        "trace": plain(f"{facts['mode']}; {state}", "" if facts["complete"] else "yellow"),
-        "executions": plain(f"{facts['executions']:,}" + nonfinite * checked),
-        "steps": plain(f"{facts['steps']:,}" + f" in {facts['seconds']:.1f} s" * bool(facts["seconds"])),
+        "trace": plain(f"{facts['mode']}; {_state(facts)}", "" if facts["complete"] else "yellow"),
+        "executions": plain(_executions(facts)),
+        "steps": plain(f"{facts['steps']:,}" + (f" in {facts['seconds']:.1f} s" if facts["seconds"] else "")),
         "processes": labelled(map(_process, facts["processes"]), indent=0) if "processes" in facts else None,
         "graphs": plain(_graphs(facts["graphs"])),
-        "settings": plain(", ".join(f"{name} {value}" for name, value in facts["settings"].items())),
+        "settings": _settings(facts["settings"]),
         "op types": _op_types(facts["op_types"]),
     }
     return Group(plain(short_path(facts["path"]), "bold"), labelled((key, row) for key, row in rows.items() if row))
@@ -36,9 +37,33 @@ def process_name(labels: Json) -> str:
     return f"rank {rank}" + (f" ({folder})" if folder not in ("", f"rank-{rank}") else "")
 
 
+def _state(facts: Json) -> str:
+    if facts["losses"]:
+        return "; ".join(facts["losses"])
+    return "complete, but for what was left out on purpose" if facts["has_gaps"] else "complete"
+
+
+def _executions(facts: Json) -> str:
+    if not Mode(facts["mode"]).checks_health:
+        return f"{facts['executions']:,}"
+    return f"{facts['executions']:,}, of which {facts['nonfinite_executions']:,} gave a NaN or an infinity"
+
+
+def _settings(settings: dict[str, str]) -> Text:
+    """The run's own on the first line, then a line for each optimizer, whose settings begin with its class's name."""
+    lines: defaultdict[str, list[str]] = defaultdict(list)
+    for name, value in settings.items():
+        first_word, _, rest = name.partition(" ")
+        if rest and not first_word.islower():
+            lines[f"{first_word}: "].append(f"{rest} {value}")
+        else:
+            lines[""].append(f"{name} {value}")
+    return Text("\n").join(plain(heading + ", ".join(lines[heading])) for heading in sorted(lines))
+
+
 def _process(facts: Json) -> tuple[str, RenderableType]:
-    parts = [f"{facts['executions']:,} executions", f"{facts['nonfinite_executions']:,} not finite"]
-    parts += [f"{facts['steps']:,} steps", facts["error"], "" if facts["complete"] else "incomplete"]
+    parts = [plural(facts["executions"], "execution"), f"{facts['nonfinite_executions']:,} not finite"]
+    parts += [plural(facts["steps"], "step"), facts["error"], "" if facts["complete"] else "incomplete"]
     return process_name(facts), plain(", ".join(filter(None, parts)))
 
 
@@ -49,7 +74,11 @@ def _graphs(graphs: dict[str, str]) -> str:
 
 
 def _op_types(counts: dict[str, int]) -> RenderableType | None:
-    width = len(f"{max(counts.values(), default=0):,}")
-    commonest = [(f"{count:,}".rjust(width), plain(name)) for name, count in list(counts.items())[:LISTED_OP_TYPES]]
-    heading = [plain(f"the commonest {len(commonest)} of {len(counts)}")] * (len(counts) > len(commonest))
-    return Group(*heading, labelled(commonest, indent=0)) if counts else None
+    if not counts:
+        return None
+    width = len(f"{max(counts.values()):,}")
+    commonest = [(f"{count:{width},}", plain(name)) for name, count in list(counts.items())[:LISTED_OP_TYPES]]
+    table = labelled(commonest, indent=0)
+    if len(commonest) == len(counts):
+        return table
+    return Group(plain(f"the commonest {len(commonest)} of {len(counts)}"), table)

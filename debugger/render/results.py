@@ -1,7 +1,6 @@
 """Results for Python programs: plain data that also displays as its command does, in a terminal or a notebook."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 from typing import Any, overload
 
 import numpy as np
@@ -12,7 +11,8 @@ from eagerdbg.render.console import plain
 from eagerdbg.render.executions import render_matches, render_rows
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Json
-from eagerdbg.trace.query import Matches, execution_json
+from eagerdbg.trace.query import Matches
+from eagerdbg.trace.rows import execution_json
 from eagerdbg.trace.trace import Trace
 
 _SHOWN_ROWS = 20
@@ -102,5 +102,4 @@ class SqlRows(Displayed):
         return self._rows.to_arrow()
 
     def __rich__(self) -> RenderableType:
-        first = list(islice(self._rows.values(), _SHOWN_ROWS + 1))
-        return render_rows(self.columns, first[:_SHOWN_ROWS], more=len(first) > _SHOWN_ROWS)
+        return render_rows(self.columns, self._rows.values(), _SHOWN_ROWS)

@@ -19,6 +19,7 @@ from google_crc32c import extend as extend_crc
 
 from eagerdbg.log.framing import FOOTER_BYTES, HEADER_BYTES, Buffer, Scan, masked_crc, scan
 from eagerdbg.trace.columns import Column, Executions, gather_executions
+from eagerdbg.trace.segments import corrupt_bytes
 
 CHUNK_BYTES = 8 << 20
 _MAX_THREADS = 8
@@ -26,6 +27,7 @@ _MAX_QUICK_RECORD = 1 << 22
 # An event begins with the tag of its time, eight bytes of time, and the tag of its execution.
 _TIME_TAG, _EXECUTION_TAG, _EXECUTION_TAG_AT = 1 << 3 | 1, 9 << 3 | 2, 9
 _ONES = 0xFFFFFFFF
+_CRC_MASK = np.uint32(0xA282EAD8)  # What `masked_crc` adds, after rotating.
 
 
 class Batch(NamedTuple):
@@ -45,8 +47,7 @@ def read_batches(data: Buffer, position: int, stop: int) -> Generator[Batch, Non
                 position = batch.end
             if position < end:
                 records = scan(data, position, end)
-                corrupt = sum(last - first for first, last in records.corrupt)
-                yield Batch(position, records.position, corrupt, gather_executions(data, records))
+                yield Batch(position, records.position, corrupt_bytes(records), gather_executions(data, records))
                 position = records.position
             release(data, start, end)
             if position < end:  # No good record follows.
@@ -87,7 +88,10 @@ def _read_intact(data: Buffer, start: int, stop: int) -> Batch | None:
 
 
 def find_intact(data: Buffer, start: int, stop: int) -> Scan | None:
-    """The execution records that begin in [start, stop), if they follow one another and all their checksums hold."""
+    """The execution records that begin in [start, stop), if they follow one another and all their checksums hold.
+
+    They are found by their two tags, and confirmed by the length and its checksum before them.
+    """
     memory = np.frombuffer(data, np.uint8)
     first, last = start + HEADER_BYTES, min(stop + HEADER_BYTES, len(memory) - _EXECUTION_TAG_AT)
     starts = first + np.flatnonzero(memory[first : max(first, last)] == _TIME_TAG)
@@ -119,7 +123,7 @@ def _payloads_hold(memory: Column, starts: Column, ends: Column) -> bool:
     for offset in range(4, HEADER_BYTES + 1, 4):
         words[starts[1:] - offset] = 0
     words[starts] = ~words[starts]
-    rotated = words[ends] - np.uint32(0xA282EAD8)
+    rotated = words[ends] - _CRC_MASK
     words[ends] = ~(rotated >> np.uint32(17) | rotated << np.uint32(15))
     return bool(extend_crc(_ONES, copy) == _ONES)
 

@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 UNUSED_SECONDS = 30 * 24 * 3600
 _POLL_SECONDS = 0.05
@@ -48,10 +49,17 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def stamp(path: Path) -> list[int]:
+class Stamp(NamedTuple):
     """It changes whenever the file is written, replaced or copied, and no archive can set it."""
+
+    inode: int
+    size: int
+    changed_ns: int
+
+
+def stamp(path: Path) -> Stamp | None:
     try:
         status = path.stat()
     except FileNotFoundError:
-        return []
-    return [status.st_ino, status.st_size, status.st_ctime_ns]
+        return None
+    return Stamp(status.st_ino, status.st_size, status.st_ctime_ns)

@@ -61,8 +61,21 @@ def find_row(ordered: Column, key: int) -> int | None:
     return row if row < len(ordered) and ordered[row] == key else None
 
 
+def find_rows(ordered: Column, keys: Column) -> Column:
+    """The row of each key among rising numbers, or -1."""
+    if not len(ordered):
+        return np.full(len(keys), -1)
+    if is_dense(ordered):
+        rows: Column = np.subtract(keys, ordered[0], dtype=np.int64, casting="unsafe")
+        rows[rows.view(np.uint64) >= len(ordered)] = -1  # Read as unsigned, a negative row is too large as well.
+    else:
+        rows = ordered.searchsorted(keys).clip(0, len(ordered) - 1)
+        rows[ordered[rows] != keys] = -1
+    return rows
+
+
 def is_dense(ordered: Column) -> bool:
-    """Whether rising numbers skip none, so that a subtraction finds a row."""
+    """Whether rising numbers skip none, as is usual, so that a subtraction finds a row."""
     return len(ordered) > 0 and bool(ordered[-1] - ordered[0] == len(ordered) - 1)
 
 

@@ -11,17 +11,18 @@ import numpy as np
 
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.framing import varint
-from eagerdbg.text import to_json
+from eagerdbg.text import parse_choice, to_json
 from eagerdbg.trace.model import Json
 from eagerdbg.trace.trace import Trace
 
 _NO_RANK = "__HIVE_DEFAULT_PARTITION__"  # What Spark and DuckDB read as NULL.
 
 
-def export(traces: Sequence[Trace], output: Path, format: str = "parquet") -> Json:
+def export(traces: Sequence[Trace], output: Path, format: str | None = None) -> Json:
     """What `export --json` prints. The output appears whole or not at all, and never replaces anything."""
-    if format not in _WRITERS:
-        raise EagerdbgError(f"unknown format {format!r}: choose from {', '.join(_WRITERS)}")
+    if format is None:
+        format = "stream" if output.suffix.lower() == ".pb" else "parquet"
+    format = parse_choice("format", format, _WRITERS)
     try:
         one_file = format == "stream" and len(traces) == 1
         if os.path.lexists(output) and (one_file or not output.is_dir() or any(output.iterdir())):
@@ -56,7 +57,8 @@ def _write_parquet(trace: Trace, folder: Path, run: Sequence[Trace]) -> int:
     from eagerdbg.trace.views import TABLES
 
     distributed = any(each.rank is not None for each in run)
-    rank = 0 if not distributed else _NO_RANK if trace.rank is None else trace.rank
+    unranked = _NO_RANK if distributed else 0
+    rank = unranked if trace.rank is None else trace.rank
     with sql_errors(), closing(connect([trace], TABLES, files=True)) as connection:
         for table in TABLES:
             path = folder.absolute() / table / f"rank={rank}" / f"part-{run.index(trace)}.parquet"

@@ -8,7 +8,7 @@ from pathlib import Path
 from eagerdbg.log.fileset import INDEX_FOLDER
 from eagerdbg.trace.cache import cache_folder, locked
 from eagerdbg.trace.columns import TABLES, Table
-from eagerdbg.trace.indexer import Indexer, Log, Progress, State
+from eagerdbg.trace.indexer import LOG_STREAMS, Indexer, Log, Progress, State
 from eagerdbg.trace.segments import Segment, describe_losses
 from eagerdbg.trace.store import FileStore, MemoryStore
 
@@ -38,8 +38,7 @@ def load_index(
 
 
 def _map_logs(folder: Path, segments: list[Segment]) -> list[Log]:
-    # Executions are mapped before the notes that they refer to, in case the run is still writing.
-    return [Log.of(folder, segment, stream) for segment in segments for stream in ("execution", "notes")]
+    return [Log.of(folder, segment, stream) for segment in segments for stream in LOG_STREAMS]
 
 
 def _places(folder: Path) -> Iterator[Path]:

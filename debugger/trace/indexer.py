@@ -16,12 +16,14 @@ from eagerdbg.log.layout import NOTE_TABLES, Arrival, Role
 from eagerdbg.protos.notes_pb2 import Notes
 from eagerdbg.trace.batches import CHUNK_BYTES, read_batches, release
 from eagerdbg.trace.cache import stamp
-from eagerdbg.trace.columns import MAX_NUMBER, Column, Executions, Table, as_table, rising
-from eagerdbg.trace.segments import Segment
-from eagerdbg.trace.store import MemoryStore
+from eagerdbg.trace.columns import MAX_NUMBER, Column, Executions, Table, as_table, rising, take_rows
+from eagerdbg.trace.segments import Segment, corrupt_bytes
+from eagerdbg.trace.store import MemoryStore, Store
 
 Progress = Callable[[int, int], None]  # Bytes done, of how many.
 
+LOG_STREAMS = ("execution", "notes")  # Executions are mapped first, so that a live run's notes cover them.
+_FILES_PER_SEGMENT = len(LOG_STREAMS)
 _NOTES_CHUNK_BYTES = 4 << 20
 _CLOCK_TICK_NS = 2 * 10**9  # The coarsest among file systems. A write within it may leave a file's stamp as it was.
 
@@ -38,8 +40,8 @@ class Log(NamedTuple):
     def of(cls, folder: Path, segment: Segment, stream: str) -> "Log":
         path = segment.files.path(stream)
         found = stamp(path)
-        settled = found and found[-1] < time.time_ns() - _CLOCK_TICK_NS
-        return cls(str(path.relative_to(folder)), stream, found if settled else [], segment.read(stream))
+        settled = list(found) if found and found.changed_ns < time.time_ns() - _CLOCK_TICK_NS else []
+        return cls(str(path.relative_to(folder)), stream, settled, segment.read(stream))
 
     def checksum(self, crc: int, start: int, end: int) -> int:
         memory = np.frombuffer(self.data, np.uint8)
@@ -84,15 +86,20 @@ class State:
 
     def continues_into(self, logs: list[Log]) -> bool:
         """Whether the log still begins with what was indexed. Only the last segment begun may have grown."""
-        return (
-            len(self.files) <= len(logs)
-            and all(done.size == len(log.data) for done, log in zip(self.files[:-2], logs, strict=False))
-            and all(done.begins(log) for done, log in zip(self.files, logs, strict=False))
-        )
+        if len(self.files) > len(logs):
+            return False
+        pairs = list(zip(self.files, logs, strict=False))
+        grown = any(done.size != len(log.data) for done, log in pairs[:-_FILES_PER_SEGMENT])
+        return not grown and all(done.begins(log) for done, log in pairs)
+
+
+class _File(NamedTuple):
+    log: Log
+    done: Done
 
 
 class Indexer:
-    def __init__(self, store: MemoryStore, state: State, logs: list[Log], progress: Progress) -> None:
+    def __init__(self, store: Store, state: State, logs: list[Log], progress: Progress) -> None:
         self.store = store
         self.state = state
         self.logs = logs
@@ -100,50 +107,56 @@ class Indexer:
         self._total = sum(len(log.data) for log in logs)
         self._saved = asdict(state)
         self._settled = True
-        self._waiting = {name: column[state.seen_merged :] for name, column in store.table("seen").items()}
+        self._waiting = take_rows(store.table("seen"), slice(state.seen_merged, None))  # Not yet in `tensors`.
 
     def run(self, budget: int | None) -> int:
         """Returns the bytes of the log that the budget left unread."""
-        allowance, pending = self._total if budget is None else max(budget, 1), 0
         for done, log in zip(self.state.files, self.logs, strict=False):
             done.size, done.stamp = len(log.data), log.stamp
-        for first in range(max(len(self.state.files) - 2, 0), len(self.logs), 2):
-            fresh = self.logs[len(self.state.files) : first + 2]
-            self.state.files += [Done(log.name, len(log.data), log.stamp) for log in fresh]
-            start, size = self.state.files[first].position, len(self.logs[first].data)
-            self._read_executions(first, min(start + allowance, size))
-            allowance -= size - start
-            if allowance < 0 and self.state.files[first].position >= size + allowance:
-                pending = self._total - self._bytes_done()
-                break
-            while self._read_more_notes(first + 1):
-                pass
-            allowance = max(allowance, 1)
+        finished = self._read_segments(self._total if budget is None else budget)
+        pending = 0 if finished else self._total - self._bytes_done()
         if not pending:
             self._add_trailing_arrivals()
         if not self._settled or asdict(self.state) != self._saved:
             self.store.save(asdict(self.state), settled=True)
         return pending
 
-    def _read_executions(self, file: int, stop: int) -> None:
-        with closing(read_batches(self.logs[file].data, self.state.files[file].position, stop)) as batches:
+    def _read_segments(self, allowance: int) -> bool:
+        """From the last one begun. False if the allowance ran out."""
+        for first in range(max(len(self.state.files) - _FILES_PER_SEGMENT, 0), len(self.logs), _FILES_PER_SEGMENT):
+            end = first + _FILES_PER_SEGMENT
+            fresh = self.logs[len(self.state.files) : end]
+            self.state.files += [Done(log.name, len(log.data), log.stamp) for log in fresh]
+            executions, notes = map(_File, self.logs[first:end], self.state.files[first:end])
+            start, size = executions.done.position, len(executions.log.data)
+            stop = min(start + max(allowance, 1), size)
+            self._read_executions(executions, notes, stop)
+            if stop < size and executions.done.position >= stop:  # Short of `stop`, no good record is left.
+                return False
+            while self._read_more_notes(notes):
+                pass
+            allowance -= size - start
+        return True
+
+    def _read_executions(self, file: _File, notes: _File, stop: int) -> None:
+        with closing(read_batches(file.log.data, file.done.position, stop)) as batches:
             for batch in batches:
                 last = int(batch.executions.ops["index"].max(initial=-1))
-                while self.state.noted_until <= last and self._read_more_notes(file + 1):
+                while self.state.noted_until <= last and self._read_more_notes(notes):
                     pass
                 if batch.end > batch.start:
                     self._unsettle()
                     self._add_executions(batch.executions)
                     self._advance(file, batch.end, batch.corrupt_bytes)
 
-    def _read_more_notes(self, file: int) -> bool:
-        data, position = self.logs[file].data, self.state.files[file].position
+    def _read_more_notes(self, file: _File) -> bool:
+        data, position = file.log.data, file.done.position
         records = scan(data, position, position + _NOTES_CHUNK_BYTES)
         if records.position == position:
             return False
         self._unsettle()
         self._add_notes(list(records.payloads(data)))
-        self._advance(file, records.position, sum(end - start for start, end in records.corrupt))
+        self._advance(file, records.position, corrupt_bytes(records))
         return True
 
     def _unsettle(self) -> None:
@@ -152,9 +165,9 @@ class Indexer:
             self.store.save(asdict(self.state), settled=False)
             self._settled = False
 
-    def _advance(self, file: int, position: int, corrupt: int) -> None:
-        done = self.state.files[file]
-        done.crc = self.logs[file].checksum(done.crc, done.position, position)
+    def _advance(self, file: _File, position: int, corrupt: int) -> None:
+        log, done = file
+        done.crc = log.checksum(done.crc, done.position, position)
         done.position, done.corrupt = position, done.corrupt + corrupt
         self.store.save(asdict(self.state), settled=False)
         self._progress(self._bytes_done(), self._total)
@@ -197,15 +210,15 @@ class Indexer:
         sound = sound[rising(ids, ids, max(self.state.last_seen, self.state.last_merged))]
         sound["arrival"][~np.isin(sound["arrival"], list(Arrival))] = Arrival.CARRIED
         self.state.malformed += len(rows) - len(sound)
-        self.state.last_seen = max([self.state.last_seen, *sound["id"][-1:].tolist()])
+        self.state.last_seen = _highest(sound["id"], self.state.last_seen)
         self._waiting = {name: np.append(old, sound[name].astype(old.dtype)) for name, old in self._waiting.items()}
         return sound
 
     def _add_executions(self, executions: Executions) -> None:
         ops, inputs, tensors, malformed = executions.after(self.state.last_index, self.state.last_result)
         self.state.malformed += malformed
-        self.state.last_index = max([self.state.last_index, *ops["index"][-1:].tolist()])
-        self.state.last_result = max([self.state.last_result, *tensors["id"][-1:].tolist()])
+        self.state.last_index = _highest(ops["index"], self.state.last_index)
+        self.state.last_result = _highest(tensors["id"], self.state.last_result)
         self.store.append("ops", ops | {"first_input": ops["first_input"] + self.store.rows["inputs"]})
         self.store.append("inputs", inputs)
         newest = max(self.state.last_result, int(inputs["id"].max(initial=-1)))
@@ -221,11 +234,14 @@ class Indexer:
     def _add_tensors(self, results: Table, arrivals: int) -> None:
         """Merge in so many of the tensors first seen, so that one table holds them all in order of id."""
         if arrivals:
-            due = {name: column[:arrivals] for name, column in self._waiting.items()}
-            due["producer"] = np.full(arrivals, -1)
+            due = take_rows(self._waiting, slice(arrivals)) | {"producer": np.full(arrivals, -1)}
             places = np.searchsorted(results["id"], due["id"])
             results = {name: np.insert(column, places, due[name]) for name, column in results.items()}
-            self._waiting = {name: column[arrivals:] for name, column in self._waiting.items()}
+            self._waiting = take_rows(self._waiting, slice(arrivals, None))
             self.state.seen_merged += arrivals
-        self.state.last_merged = max([self.state.last_merged, *results["id"][-1:].tolist()])
+        self.state.last_merged = _highest(results["id"], self.state.last_merged)
         self.store.append("tensors", results)
+
+
+def _highest(ordered: Column, so_far: int) -> int:
+    return max(so_far, int(ordered[-1])) if len(ordered) else so_far

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from eagerdbg.log.layout import CHECKED, KIND_NAMES, NAN, NEG_INF, NONFINITE, POS_INF, VIEW, WRITTEN, Arrival
 from eagerdbg.trace.model import Json, Tensor
-from eagerdbg.trace.query import execution_json
+from eagerdbg.trace.rows import execution_json
 from eagerdbg.trace.trace import Trace
 
 LISTED_CONSUMERS = 20
@@ -74,10 +74,11 @@ def tensor_json(trace: Trace, tensor: Tensor) -> Json:
 
 def _counts(tensor: Tensor) -> Json:
     """None where the trace does not tell: the tensor was not checked, or holds that kind but it was not counted."""
-    counted = zip(tensor.counts._asdict().items(), KIND_NAMES, strict=True)
-    return {
-        name: count or (0 if tensor.flags & (CHECKED | kind) == CHECKED else None) for (name, count), kind in counted
-    }
+    counts: Json = {}
+    for name, count, kind in zip(tensor.counts._fields, tensor.counts, KIND_NAMES, strict=True):
+        known_absent = tensor.flags & (CHECKED | kind) == CHECKED
+        counts[name] = count if count or known_absent else None
+    return counts
 
 
 def _lone_value(tensor: Tensor) -> float | None:
@@ -91,6 +92,7 @@ def _with_origin(trace: Trace, tensor: Tensor) -> Json:
         "how": ARRIVALS[seen.arrival],
         "file": seen.stack.user_frame.file,
         "line": seen.stack.user_frame.line,
+        "model_frame": seen.stack.model_frame and seen.stack.model_frame.as_json(),
         "step": seen.step,
         "parents": list(seen.parents),
     }

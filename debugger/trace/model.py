@@ -45,6 +45,11 @@ class Stack:
         frame = next((frame for frame in reversed(self.frames) if frame.owner is not Owner.FRAMEWORK), None)
         return None if frame is self.user_frame else frame
 
+    @property
+    def telling_frame(self) -> Frame:
+        """Where there is room for only one: the user's line is the same for every op of a library's model."""
+        return self.model_frame or self.user_frame
+
 
 @dataclass(frozen=True, eq=False)
 class Site:

@@ -65,10 +65,16 @@ def count_op_types(trace: Trace) -> Counter[str]:
 
 def count_steps(trace: Trace) -> int:
     """The steps that have executions. What runs after the last update of a training run is not another step."""
-    steps = trace.ops["step"]
-    if not len(steps):
-        return 0
-    starts = np.concatenate([[0], np.flatnonzero(steps[1:] != steps[:-1]) + 1])
-    training = {site.id for site in trace.notes.sites if site.phase in ("backward", "optimizer")}
-    trailing = training and len(starts) > 1 and training.isdisjoint(np.unique(trace.ops["site"][starts[-1] :]).tolist())
-    return len(np.unique(steps[starts[:-1] if trailing else starts]))
+    starts = trace.step_starts
+    if len(starts) > 1 and _ends_after_training(trace, int(starts[-1])):
+        starts = starts[:-1]
+    return len(np.unique(trace.ops["step"][starts]))
+
+
+def _ends_after_training(trace: Trace, last_start: int) -> bool:
+    """Whether the run trains, but not in its last step. A step that ran as one graph shows it only by its loss."""
+    noted = trace.tables["steps"]
+    steps = set(noted["step"][noted["flags"] != 0].tolist())
+    sites = {site.id for site in trace.notes.sites if site.phase in ("backward", "optimizer")}
+    last_step, last_sites = int(trace.ops["step"][last_start]), np.unique(trace.ops["site"][last_start:]).tolist()
+    return bool(steps or sites) and last_step not in steps and sites.isdisjoint(last_sites)

@@ -2,7 +2,9 @@
 
 import difflib
 import fnmatch
+import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -12,12 +14,15 @@ import numpy as np
 
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.layout import PHASES
-from eagerdbg.text import parse_steps
+from eagerdbg.text import parse_choice, parse_steps
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.flow import reached_ops
-from eagerdbg.trace.model import Execution, Json, Site
+from eagerdbg.trace.model import Site
 from eagerdbg.trace.trace import Trace
 from eagerdbg.vocabulary import common_name
+
+_LONGEST_TABLE = 1 << 26
+_PIECE_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,11 @@ def select_in_run(traces: Sequence[Trace], filters: Filters) -> list[Matches]:
 
 
 def first_matches(matches: Iterable[Matches], limit: int | None) -> Iterator[Matches]:
+    if limit is not None and limit < 0:
+        raise EagerdbgError(f"limit takes a whole number from 0 up, not {limit}")
     for trace, rows in matches:
         yield Matches(trace, rows[:limit])
-        limit = limit and max(limit - len(rows), 0)
+        limit = None if limit is None else max(limit - len(rows), 0)
 
 
 def select(trace: Trace, filters: Filters) -> Column:
@@ -88,11 +95,12 @@ def rows_at_sites(trace: Trace, test: Callable[[Site], bool]) -> Column:
 
 def _among(column: Column, wanted: list[int]) -> Column:
     """`np.isin` by one look-up a row, without its copies of the column."""
-    if max(wanted, default=0) > 1 << 26:
+    highest = max(wanted, default=0)
+    if highest > _LONGEST_TABLE:
         return np.isin(column, wanted)
-    table = np.zeros(max(wanted, default=0) + 2, bool)
+    table = np.zeros(highest + 2, bool)  # Its last entry stands for all that are higher.
     table[wanted] = True
-    pieces = np.array_split(column, len(column) // (1 << 18) + 1)
+    pieces = np.array_split(column, len(column) // _PIECE_ROWS + 1)
     return np.concatenate([table.take(piece, mode="clip") for piece in pieces])
 
 
@@ -106,28 +114,32 @@ def _site_tests(trace: Trace, filters: Filters) -> Iterator[Callable[[Site], boo
     if filters.op:
         op_types = _matching_op_types(trace, filters.op)
         yield lambda site: site.op_type in op_types
-    if graph := filters.graph:
+    if filters.graph:
+        graph = filters.graph.strip()
         graph_ids = {graph, *(each.graph_id for each in trace.notes.graphs if each.name == graph)}
         yield lambda site: site.graph_id in graph_ids
     if module := filters.module:
-        yield lambda site: _matches(site.stack.module, module) or _matches(site.stack.module, f"{module}.*")
+        yield lambda site: _is_within(site.stack.module, module)
     if filters.file:
-        yield _file_test(filters.file)
+        yield _file_test(filters.file.strip())
     if filters.phase:
-        phase = filters.phase.strip().lower()
-        if phase not in PHASES:
-            raise EagerdbgError(f"unknown phase {filters.phase!r}: choose from {', '.join(PHASES)}")
+        phase = parse_choice("phase", filters.phase, PHASES)
         yield lambda site: site.phase == phase
 
 
 def _matches(text: str, pattern: str) -> bool:
-    """Only `*` and `?` are special: brackets are common in paths."""
+    """Only `*` and `?` are special, for brackets are common in paths. An accent may be a character of its own."""
+    text, pattern = (unicodedata.normalize("NFC", each) for each in (text, pattern))
     return fnmatch.fnmatchcase(text, pattern.replace("[", "[[]"))
+
+
+def _is_within(module: str, typed: str) -> bool:
+    return _matches(f"{module}.", f"{typed.strip()}.*")
 
 
 def _file_test(typed: str) -> Callable[[Site], bool]:
     name, _, line = typed.rpartition(":") if re.search(r":\d{1,9}$", typed) else (typed, "", "")
-    pattern = str(PurePosixPath(name.replace("\\", "/")))
+    pattern = str(PurePosixPath(os.path.expanduser(name.replace("\\", "/"))))
 
     def test(site: Site) -> bool:
         frames = filter(None, (site.stack.user_frame, site.stack.model_frame))
@@ -150,14 +162,15 @@ def _spellings(op_type: str) -> set[str]:
 def _matching_op_types(trace: Trace, typed: str) -> set[str]:
     """A common name such as `matmul` takes in its whole family, and a framework's own name just that op."""
     typed = typed.strip().replace("::", ".").removeprefix("torch.ops.")
-    op_types, name = _op_types(trace), common_name(typed)
+    op_types, lowered = _op_types(trace), typed.lower()
     if "*" in typed:
-        return {each for each in op_types if any(_matches(form, typed.lower()) for form in _spellings(each))}
-    exact = {each for each in op_types if typed.lower() in _spellings(each)}
-    family = {each for each in op_types if common_name(each) in (name, typed.lower())}
-    if typed.lower() == name:
+        return {each for each in op_types if any(_matches(form, lowered) for form in _spellings(each))}
+    common = {each: common_name(each) for each in op_types}
+    exact = {each for each in op_types if lowered in _spellings(each)}
+    family = {each for each, name in common.items() if lowered in (name, name.replace("_", ""))}
+    if exact or family or lowered.startswith("aten."):
         return exact | family
-    return exact or (set() if typed.lower().startswith("aten.") else family)
+    return {each for each, name in common.items() if name == common_name(typed)}  # Another framework's name for it.
 
 
 def suggestion(traces: Sequence[Trace], filters: Filters) -> str | None:
@@ -165,19 +178,20 @@ def suggestion(traces: Sequence[Trace], filters: Filters) -> str | None:
     if filters.op and not any(_matching_op_types(trace, filters.op) for trace in traces):
         op_types = set().union(*map(_op_types, traces))
         names = {common_name(each) for each in op_types}.union(*map(_spellings, op_types))
-        return _did_you_mean("op", filters.op, filters.op.lower(), names)
+        return _did_you_mean("op", filters.op, names)
     if filters.module:
         modules = {stack.module for trace in traces for stack in trace.notes.stacks}
-        if not any(_matches(each, form) for each in modules for form in (filters.module, f"{filters.module}.*")):
-            return _did_you_mean("module", filters.module, filters.module, modules)
+        if not any(_is_within(each, filters.module) for each in modules):
+            return _did_you_mean("module", filters.module, modules)
     for tensor in (filters.upstream, filters.downstream):
         if tensor is not None and all(trace.tensor_row(_tensor_id(tensor)) is None for trace in traces):
             return f"the trace has no tensor {tensor}"
     return None
 
 
-def _did_you_mean(kind: str, typed: str, wanted: str, names: set[str]) -> str:
-    swapped = sorted(name for name in names if sorted(name) == sorted(wanted))  # The likeliest slip.
+def _did_you_mean(kind: str, typed: str, names: set[str]) -> str:
+    wanted = typed.strip().lower()
+    swapped = sorted(name for name in names if sorted(name.lower()) == sorted(wanted))  # The likeliest slip.
     close = swapped or difflib.get_close_matches(wanted, names, n=3)
     return f"the trace has no {kind} {typed!r}" + (f": did you mean {' or '.join(close)}?" if close else "")
 
@@ -192,18 +206,3 @@ def _on_device(trace: Trace, device: str) -> Column:
     producers = trace.tensors["producer"][_among(trace.tensors["spec"], specs) & (trace.tensors["producer"] >= 0)]
     keep[trace.rows_of(producers)] = True
     return keep
-
-
-def execution_json(trace: Trace, execution: Execution) -> Json:
-    """A row of `query --json`."""
-    outputs = [trace.tensor(number) for number in execution.outputs]
-    return {
-        **execution.as_json(),
-        "graph_id": execution.site.graph_id,
-        **trace.labels,
-        "input_tensor_ids": list(execution.inputs),
-        "output_tensor_ids": list(execution.outputs),
-        "output_tensor_device_ids": [tensor.spec.device_id for tensor in outputs],
-        "forward_index": execution.forward,
-        "nonfinite": bool(execution.flags),
-    }

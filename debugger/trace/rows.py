@@ -1,4 +1,4 @@
-"""Writes many executions as JSON Lines or CSV. What a site repeats is encoded once."""
+"""Executions as rows of JSON or CSV. In bulk, what a site repeats is encoded once."""
 
 import csv
 import io
@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 
 from eagerdbg.text import printable, to_json
-from eagerdbg.trace.columns import Column, spans
-from eagerdbg.trace.model import Json
+from eagerdbg.trace.columns import Column, spans, take_rows
+from eagerdbg.trace.model import Execution, Json
 from eagerdbg.trace.query import Matches
 from eagerdbg.trace.trace import Trace
 
@@ -20,6 +20,21 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 # The index, the step, the site's text, the ids of the inputs, outputs and devices, the forward index, the flags.
 _Row = tuple[int, int, str, str, str, str, int, int]
+
+
+def execution_json(trace: Trace, execution: Execution) -> Json:
+    """A row of `query --json`."""
+    outputs = [trace.tensor(number) for number in execution.outputs]
+    return {
+        **execution.as_json(),
+        "graph_id": execution.site.graph_id,
+        **trace.labels,
+        "input_tensor_ids": list(execution.inputs),
+        "output_tensor_ids": list(execution.outputs),
+        "output_tensor_device_ids": [tensor.spec.device_id for tensor in outputs],
+        "forward_index": execution.forward,
+        "nonfinite": bool(execution.flags),
+    }
 
 
 def json_lines(matches: Iterable[Matches]) -> Iterator[str]:
@@ -50,7 +65,7 @@ def csv_line(values: Iterable[object]) -> str:
 
 
 def _csv_cell(value: object) -> str:
-    if value is None or not isinstance(value, str):
+    if not isinstance(value, str):
         return "" if value is None else to_json(value).strip('"')
     text = printable(value)
     # A spreadsheet would run such a text as a formula. The apostrophe is its own mark for plain text.
@@ -61,9 +76,8 @@ def _chunks(matches: Iterable[Matches], encode: Callable[[Json], str], separator
     for trace, rows in matches:
         site_text = _site_encoder(trace, encode)
         for first in range(0, len(rows), _CHUNK_ROWS):
-            ops = {name: column[rows[first : first + _CHUNK_ROWS]] for name, column in trace.ops.items()}
-            inputs = trace.tables["inputs"]["id"][spans(ops["first_input"], ops["inputs"])]
-            outputs = spans(ops["first_output"], ops["outputs"])
+            ops = take_rows(trace.ops, rows[first : first + _CHUNK_ROWS])
+            inputs, outputs = trace.operands_of(ops), spans(ops["first_output"], ops["outputs"])
             yield zip(
                 ops["index"].tolist(),
                 ops["step"].tolist(),

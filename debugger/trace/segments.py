@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.fileset import SEGMENT_PREFIX, FileSet, segments_of
-from eagerdbg.log.framing import Buffer, scan
+from eagerdbg.log.framing import Buffer, Scan, scan
 from eagerdbg.log.layout import FORMAT_VERSION
 from eagerdbg.modes import Mode
 from eagerdbg.protos.debug_event_pb2 import DebugEvent, Header, TensorDebugMode
@@ -54,7 +54,7 @@ class Events:
         self.position = corrupt = 0
         while (records := scan(self.data, self.position, self.position + _SCAN_BYTES)).position > self.position:
             gaps = [start for start, _ in reversed(records.corrupt)]
-            corrupt += sum(end - start for start, end in records.corrupt)
+            corrupt += corrupt_bytes(records)
             for start, payload in zip(records.starts.tolist(), records.payloads(self.data), strict=True):
                 if gaps and gaps[-1] < start:
                     gaps.pop()
@@ -67,6 +67,10 @@ class Events:
             yield from (DebugEvent() for _ in gaps)
             self.position = records.position
         self.losses = describe_losses(self.stream, corrupt, len(self.data) - self.position)
+
+
+def corrupt_bytes(records: Scan) -> int:
+    return sum(end - start for start, end in records.corrupt)
 
 
 def describe_losses(stream: str, corrupt: int, torn: int) -> list[str]:

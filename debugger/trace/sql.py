@@ -19,6 +19,8 @@ from eagerdbg.trace.views import TABLES, Views
 
 _FETCHED_ROWS = 4096
 _PLAIN = {bool, int, float, str, type(None)}
+# What comes along when a condition is copied out of a statement.
+_AROUND_A_CONDITION = re.compile(r"\A[\s\ufeff]*(where\b\s*)?|(?<![\s;])[\s;]+\Z", re.IGNORECASE)
 
 
 def connect(traces: Sequence[Trace], tables: Iterable[str], files: bool = False) -> duckdb.DuckDBPyConnection:
@@ -28,7 +30,9 @@ def connect(traces: Sequence[Trace], tables: Iterable[str], files: bool = False)
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": spill.name}
     )
-    connection.execute("SET enable_progress_bar = false" + "; SET enable_external_access = false" * (not files))
+    connection.execute("SET enable_progress_bar = false")
+    if not files:
+        connection.execute("SET enable_external_access = false")
     processes = [Views(connection, trace, f"_{number}") for number, trace in enumerate(traces)]
     for table in tables:
         connection.execute(f"CREATE VIEW {table} AS {' UNION ALL '.join(views.select(table) for views in processes)}")
@@ -42,17 +46,19 @@ class Rows:
     def __init__(self, traces: Sequence[Trace], statement: str) -> None:
         self._traces = traces
         self._statement = statement
-        self._unread: list[duckdb.DuckDBPyConnection] = []
         with sql_errors():
             if not duckdb.extract_statements(statement):
                 raise EagerdbgError("the statement is empty: write a SELECT")
-            self._unread.append(self._result())
-        self.columns = _distinct([column[0] for column in self._unread[0].description or ()])
+            first = self._connect().execute(statement)
+        self.columns = _distinct([name for name, *_ in first.description or ()])
+        self._unread: duckdb.DuckDBPyConnection | None = first
+
+    def _connect(self) -> duckdb.DuckDBPyConnection:
+        return connect(self._traces, _tables_in(self._statement))
 
     def _result(self) -> duckdb.DuckDBPyConnection:
-        if self._unread:
-            return self._unread.pop()
-        return connect(self._traces, _tables_in(self._statement)).execute(self._statement)
+        unread, self._unread = self._unread, None
+        return unread or self._connect().execute(self._statement)
 
     def __iter__(self) -> Iterator[Json]:
         """As `sql --json` prints them."""
@@ -74,14 +80,21 @@ class Rows:
             import pyarrow  # type: ignore[import-untyped,import-not-found,unused-ignore]
         except ImportError:
             raise EagerdbgError("Arrow results need pyarrow: pip install pyarrow") from None
-        with sql_errors(), closing(connect(self._traces, _tables_in(self._statement))) as connection:
+        with sql_errors(), closing(self._connect()) as connection:
             return pyarrow.table(connection.sql(self._statement))
 
 
 def rows_where(trace: Trace, condition: str) -> Column:
     """A mask over `trace.ops`."""
-    statement = f'SELECT "index" FROM executions WHERE (\n{condition}\n)'
-    return np.isin(trace.ops["index"], Rows([trace], statement).to_numpy().get("index", []))
+    condition = _AROUND_A_CONDITION.sub("", condition)
+    if not condition:
+        raise EagerdbgError("the condition is empty: write one such as step > 10")
+    with sql_errors(), closing(connect([trace], _tables_in(f"executions {condition}"))) as connection:
+        # On lines of their own, the brackets outlast a comment at the end.
+        passing = connection.view("executions").filter(f"(\n{condition}\n)").select('"index"').fetchnumpy()
+    keep = np.zeros(len(trace), bool)
+    keep[trace.rows_of(np.asarray(passing["index"]))] = True
+    return keep
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import os
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,9 @@ _MAX_MANIFEST_BYTES = 64 << 20
 _MAPPED_FROM_BYTES = 1 << 20  # Each map holds a file open, and a run may have hundreds of ranks.
 
 
-class MemoryStore:
+class Store(ABC):
     def __init__(self) -> None:
         self.rows = dict.fromkeys(TABLES, 0)
-        self._chunks: defaultdict[tuple[str, str], list[Column]] = defaultdict(list)
 
     def append(self, table: str, columns: Table) -> None:
         row = TABLES[table]
@@ -36,8 +36,24 @@ class MemoryStore:
             name: self._column(table, name) if self.rows[table] else np.empty(0, row[name]) for name in row.names or ()
         }
 
+    @abstractmethod
     def save(self, state: dict[str, Any], settled: bool) -> None:
         """Keep the indexer's state with the rows so far. `settled` says that no more are on their way."""
+
+    @abstractmethod
+    def _append(self, table: str, name: str, column: Column) -> None: ...
+
+    @abstractmethod
+    def _column(self, table: str, name: str) -> Column: ...
+
+
+class MemoryStore(Store):
+    def __init__(self) -> None:
+        super().__init__()
+        self._chunks: defaultdict[tuple[str, str], list[Column]] = defaultdict(list)
+
+    def save(self, state: dict[str, Any], settled: bool) -> None:
+        pass
 
     def _append(self, table: str, name: str, column: Column) -> None:
         self._chunks[table, name].append(column)
@@ -46,7 +62,7 @@ class MemoryStore:
         return np.concatenate(self._chunks[table, name])
 
 
-class FileStore(MemoryStore):
+class FileStore(Store):
     """One file for each column. Only the rows that the manifest counts are real, and the manifest is written last.
 
     The manifest holds the stamp of the folder's lock file, so an index that was made anywhere else is not believed.
@@ -83,10 +99,11 @@ class FileStore(MemoryStore):
             path.unlink()
 
     def _origin(self) -> list[Any]:
-        return [_SCHEMA, stamp(self.folder / "lock")]
+        return [_SCHEMA, list(stamp(self.folder / "lock") or ())]
 
     def _stamps(self) -> list[list[int]]:
-        return [stamp(self._path(table, name)) for table, row in TABLES.items() for name in row.names or ()]
+        paths = (self._path(table, name) for table, row in TABLES.items() for name in row.names or ())
+        return [list(stamp(path) or ()) for path in paths]  # Lists, as JSON gives them back.
 
     def _is_whole(self, table: str) -> bool:
         row, rows = TABLES[table], self.rows[table]

@@ -13,7 +13,7 @@ from eagerdbg.modes import Mode
 from eagerdbg.protos import notes_pb2
 from eagerdbg.text import small_number
 from eagerdbg.trace.catalog import Catalog
-from eagerdbg.trace.columns import Column, Table, find_row, is_dense, row_at, spans
+from eagerdbg.trace.columns import Column, Table, find_row, find_rows, is_dense, row_at, spans
 from eagerdbg.trace.index import load_index
 from eagerdbg.trace.indexer import Progress
 from eagerdbg.trace.model import Execution, Json, KeptValue, Mark, Sighting, Spec, Tensor
@@ -99,9 +99,15 @@ class Trace:
         return find_row(self.ops["index"], index)
 
     def rows_of(self, indexes: Column) -> Column:
-        """For many indexes that the trace has."""
+        """For an index that the trace lacks, the row of the next. One beyond either end may be out of range."""
         known = self.ops["index"]
         return indexes - known[0] if is_dense(known) else known.searchsorted(indexes)
+
+    @cached_property
+    def step_starts(self) -> Column:
+        """The rows of `ops` at which a step begins."""
+        steps = self.ops["step"]
+        return np.flatnonzero(np.append(len(steps) > 0, steps[1:] != steps[:-1]))
 
     def execution(self, index: int) -> Execution:
         row = self.row_of(index)
@@ -164,12 +170,7 @@ class Trace:
 
     def tensor_rows(self, ids: Column) -> Column:
         """The rows of `tensors` for these ids, with -1 for those that the trace lacks."""
-        known = self.tensors["id"]
-        if not len(known):
-            return np.full(len(ids), -1)
-        rows = ids.astype(np.int64) - known[0] if is_dense(known) else np.searchsorted(known, ids)
-        rows = rows.clip(0, len(known) - 1)
-        return np.where(known[rows] == ids, rows, -1)
+        return find_rows(self.tensors["id"], ids)
 
     def consumers(self, tensor: int) -> Column:
         """The rows of the executions that took the tensor as an operand."""

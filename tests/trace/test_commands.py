@@ -11,7 +11,8 @@ import pytest
 from crafting import copy_of, file_of, opened, write_chain
 from support import line_marked, python, record_source
 
-from eagerdbg.trace.query import Filters, execution_json, select
+from eagerdbg.trace.query import Filters, select
+from eagerdbg.trace.rows import execution_json
 
 SITE = {"index", "op_type", "file", "line", "step", "phase", "module"}
 

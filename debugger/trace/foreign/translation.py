@@ -39,7 +39,7 @@ def translated(source: Path, segments: list[Segment], progress: Progress) -> Pat
     files = [segment.files.path(stream) for segment in segments for stream in STREAMS] or [source]
     stamps = [stamp(file) for file in files]
     version = hashlib.sha256(repr([__version__, INDEX_VERSION, stamps]).encode()).hexdigest()[:16]
-    large = sum(each[1] for each in stamps if each) >= PERSIST_FROM_BYTES
+    large = sum(each.size for each in stamps if each) >= PERSIST_FROM_BYTES
     home = _home(source, keep=large)
     with locked(home, lambda: progress(0, 1)):
         if not (home / version).exists():
