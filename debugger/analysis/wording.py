@@ -25,7 +25,7 @@ _SPOKEN = {
 
 
 def line_of(stack: Stack) -> str:
-    return line_of_frame(stack.model_frame or stack.user_frame)
+    return line_of_frame(stack.telling_frame)
 
 
 def line_of_frame(frame: Frame) -> str:

@@ -24,7 +24,7 @@ def _headline(difference: Difference) -> str:
         return f"{difference.verdict}: {difference.reason}"
     step = f"step {a.step}" if a.step == b.step else f"step {a.step} of A and step {b.step} of B"
     at_one_op = difference.kind != "length" and a.site.name == b.site.name
-    return f"different from {step}, at {op_phrase(b.site)}" if at_one_op else f"different from {step}"
+    return f"different from {step}, in {op_phrase(b.site)}" if at_one_op else f"different from {step}"
 
 
 def _rows(difference: Difference) -> Iterator[Row]:

@@ -92,7 +92,7 @@ def _operand(operand: Operand) -> Text:
         return plain(operand.description)
     site = operand.made.site
     how = "first seen" if site.phase == "data" else "allocated" if site.name == "empty" else f"from {op_phrase(site)}"
-    code = (site.stack.model_frame or site.stack.user_frame).code
+    code = site.stack.telling_frame.code
     return Text.assemble(plain(f"{operand.description}, {how} at {line_of(site.stack)}  "), plain(code, "dim"))
 
 
@@ -101,7 +101,7 @@ def _stops(path: list[Link], cause: Cause | None) -> list[str]:
     if not path:
         return []
     shown, passed = path[0], 0
-    stops = [_stop(shown) if cause or shown.place.site.op_type else _first_sight(shown)]
+    stops = [_stop(shown) if shown.place.site.op_type else _first_sight(shown)]
     for link in path[1:]:
         if not link.place.site.op_type or link.place.site.name in MOVES:
             continue
@@ -118,7 +118,7 @@ def _passed(ops: int) -> list[str]:
 
 
 def _first_sight(link: Link) -> str:
-    """Of a value that was made outside the trace, which need not be data."""
+    """Of a value that no recorded op made, which need not be data."""
     return f"{link.kind} first seen at {line_of(link.place.site.stack)}"
 
 

@@ -580,6 +580,18 @@ DIFFERENT = {
         model.load_state_dict(best)
         print(model(x).sum().item())
     """),
+    "target network synchronised at other steps": Pair("weights", "load_state_dict", "B sets|in step 1", """
+        model = Net()
+        target = copy.deepcopy(model)
+        opt = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(4):
+            loss = F.mse_loss(model(x), 1 + target(x).detach())
+            opt.zero_grad()
+            loss.backward()
+            opt.step()
+            if step == 2 - B:
+                target.load_state_dict(model.state_dict())
+    """),
     "decay of biases": Pair("update", "optimizer.step()", "weight_decay", """
         model = Net()
         weights, biases = [model.stem.weight, model.head.weight], [model.stem.bias, model.head.bias]

@@ -54,9 +54,11 @@ def test_a_failed_op_shows_where_each_operand_was_made(record, mode):
     assert "nn.Linear" in made["float32[4, 8], 0.weight"]
 
 
-def test_an_unrelated_exception_does_not_make_dropped_nans_a_fault(record):
+@pytest.mark.parametrize("drop", [lambda x: x.nanmean(), lambda x: x[~x.isnan()], lambda x: x.masked_fill(x != x, 0)])
+def test_an_unrelated_exception_does_not_make_dropped_nans_a_fault(record, drop):
     def program():
         decoys()
+        print(drop(torch.arange(2.0) / torch.arange(2.0)).tolist())
         raise KeyError("epochs")
 
     found = record(program, raises=True).explain()
@@ -92,7 +94,9 @@ def test_a_value_from_a_step_that_was_left_out_is_not_called_data(record):
 
 def test_data_that_the_program_refuses_is_a_fault(record):
     def program():
-        if torch.tensor([1.0, math.nan]).isnan().any():
+        x = torch.tensor([1.0, math.nan])
+        x.masked_fill(x > 9, 0)
+        if x.isnan().any():
             raise ValueError("bad batch")
 
     assert record(program, raises=True).explain().cause.kind == "bad-data"

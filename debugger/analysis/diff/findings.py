@@ -21,7 +21,7 @@ class Parting(NamedTuple):
 _OPTIMIZER_FIX = "give both optimizers the same settings and schedule; a checkpoint must hold the scheduler's state too"
 _FIXES = {
     "data": "feed both runs the same data in the same order: seed NumPy, `random` and the loader's workers too",
-    "weights": "seed both runs alike and build the model in the same way, or load the same weights into both",
+    "weights": "seed and build both models alike, and load or copy the same weights at the same points",
     "tied": "tie the weights in both runs, and again after loading or replacing either",
     "mode": "call model.eval() and model.train() at the same points in both runs",
     "dtype": "use one dtype and one autocast setting in both runs, or look past the rounding with --rtol",

@@ -175,14 +175,14 @@ def _extra_write(one: Detour, other: Detour) -> Parting | None:
     flow = one.flow
     results = [tensor for node in one.nodes for tensor in flow.results(node)]
     writes = [tensor for tensor in results if flow.is_state[tensor] and not flow.flags[tensor] & VIEW]
-    if not writes or other.working or not one.working:
+    if not writes or other.working or (other.nodes and not one.working):
         return None
     node, name = int(flow.producer[writes[0]]), flow.name_of(writes[0])
     site = flow.site(node)
     if any(frame.file.endswith("batchnorm.py") for frame in site.stack.frames):
         reason = f"train/eval mode: {flow.label} runs an extra pass in training mode, which updates {name}"
         return one.parting(node, other.start, "mode", reason)
-    if not flow.operand_count[node]:
+    if not flow.operand_count[node] or (site.name == "copy" and not one.working):
         reason = f"{flow.label} sets {name} afresh with {op_in_step(flow, node)}"
         return one.parting(node, other.start, "weights", f"other weights: {reason}, and {other.flow.label} does not")
     if not flow.flags[writes[0]] & WRITTEN:

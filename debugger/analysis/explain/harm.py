@@ -12,7 +12,7 @@ from eagerdbg.analysis.explain.scans import flags_of, rows_named
 from eagerdbg.analysis.explain.sources import is_made_from_constants
 from eagerdbg.analysis.places import place_of
 from eagerdbg.blame import Blame
-from eagerdbg.families import IGNORES_NAN
+from eagerdbg.families import FINITENESS_TESTS, IGNORES_NAN
 from eagerdbg.log.layout import Role
 from eagerdbg.trace.columns import MAX_NUMBER, Column
 from eagerdbg.trace.model import Mark
@@ -20,6 +20,7 @@ from eagerdbg.trace.trace import Trace
 
 MANY_MARKS = 500  # Past this, those that only repeat an earlier one are not examined.
 _LASTING_ROLES = [Role.PARAMETER, Role.BUFFER, Role.LOSS, Role.OUTPUT]
+_LOOK_AT_NANS = FINITENESS_TESTS | IGNORES_NAN | {"gather", "masked_fill", "scatter", "where"}
 _LAST_OPS = 32
 _LAST_READS = 4  # In ops before the end.
 _NAN_AWARE_CALL = re.compile(rf"\b({'|'.join(sorted(IGNORES_NAN))})\(")
@@ -50,8 +51,14 @@ class Harms:
 
     def _fatal(self) -> Iterator[Harm]:
         """Not the NaNs that the program had just looked for in order to leave them out."""
-        rows = rows_named(self.trace, IGNORES_NAN | {"where"}, max(len(self.trace) - _LAST_OPS, 0)).tolist()
-        handled = {tensor for row in rows for tensor in self.trace.execution_at(row).inputs}
+        rows = rows_named(self.trace, _LOOK_AT_NANS, max(len(self.trace) - _LAST_OPS, 0))
+        tested: set[int] = set()
+        handled: set[int] = set()
+        for execution in map(self.trace.execution_at, rows.tolist()):
+            if execution.site.name in FINITENESS_TESTS:
+                tested.update(execution.inputs)
+            elif execution.site.name in IGNORES_NAN or tested.intersection(execution.inputs):
+                handled.update(execution.inputs)
         return (harm for harm in self._harms(self._roles == Role.FATAL) if harm.mark.tensor not in handled)
 
     def read_out(self) -> Harm | None:
