@@ -86,6 +86,39 @@ def test_the_backward_pass_of_a_function_is_tied_to_its_call(tmp_path):
     assert (cause.phase, cause.line) == ("backward", line_marked(tmp_path / "train.py"))
 
 
+@pytest.mark.parametrize(
+    ("op_type", "mistake"),
+    [
+        ("MatMul", lambda x: tf.matmul(x, x)),
+        ("AddV2", lambda x: tf.raw_ops.AddV2(x=x, y=[1.0, 2.0])),  # A list takes TensorFlow's slow path.
+        ("tf.function", tf.function(lambda x: tf.debugging.check_numerics(x / 0, "x"), autograph=False)),
+    ],
+)
+def test_an_op_that_raises_is_kept_with_its_operand_and_its_error(op_type, mistake, tmp_path):
+    with eagerdbg.record(tmp_path / "trace"):
+        x = tf.ones((2, 3)) * 2
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            mistake(x)
+    trace = eagerdbg.open(tmp_path / "trace").trace
+    (failure,) = trace.notes.failures
+    failed = trace.execution(failure.index)
+    assert (failed.site.op_type, trace.tensor(failed.inputs[0]).spec.shape) == (op_type, (2, 3))
+    assert failure.error.startswith("InvalidArgumentError") and "{{" not in failure.error
+
+
+def test_a_function_that_rejects_a_nan_leads_to_its_cause(tmp_path):
+    source = """
+        import tensorflow as tf
+        check = tf.function(lambda x: tf.debugging.check_numerics(x, "x"), autograph=False)
+        x = tf.math.log(tf.constant([1.0, -1.0]))  # cause
+        check(x)
+    """
+    script = write_script(tmp_path, source)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        record_script(script, tmp_path / "trace")
+    assert eagerdbg.open(tmp_path / "trace").explain().cause.line == line_marked(script)
+
+
 def test_a_program_is_unchanged(tmp_path):
     script = write_script(
         tmp_path,
@@ -106,10 +139,11 @@ def test_a_program_is_unchanged(tmp_path):
     print(tf.zeros(0) + 1)
     print(tf.quantization.quantize([1.0], 0, 2, tf.quint8).output, tf.Variable("text").read_value())
     print(list(tf.data.Dataset.range(3).map(lambda i: tf.py_function(lambda j: j * 2, [i], tf.int64))))
-    try:
-        tf.matmul(x, x)
-    except tf.errors.InvalidArgumentError:
-        print(traceback.format_exc())
+    for mistake in (lambda: tf.matmul(x, x), lambda: tf.add(table, [1.0] * 3), lambda: tf.gather(x, 99)):
+        try:
+            mistake()
+        except tf.errors.InvalidArgumentError:
+            print(traceback.format_exc())
     """,
     )
     plain, recorded = python(script), cli("run", "-o", tmp_path / "trace", script)

@@ -2,19 +2,18 @@
 
 import sys
 from contextlib import ExitStack, suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, core
+from tensorflow.python.eager import context, execute
 from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
 from tensorflow.python.framework import constant_op, op_callbacks, ops
 
 from eagerdbg.log.layout import Role
 from eagerdbg.recorder.adapters.tensorflow.backend import TensorflowBackend, is_tensor
 from eagerdbg.recorder.adapters.tensorflow.eager import EagerOps
-from eagerdbg.recorder.adapters.tensorflow.failures import record_failure
+from eagerdbg.recorder.adapters.tensorflow.failures import Failures
 from eagerdbg.recorder.adapters.tensorflow.functions import Functions
 from eagerdbg.recorder.adapters.tensorflow.hooks import Afterwards, surround
 from eagerdbg.recorder.adapters.tensorflow.tape import Tape
@@ -34,8 +33,10 @@ def attach(recorder: Recorder, undo: ExitStack) -> None:
     tape.attach(undo)
     op_callbacks.add_op_callback(eager.callback)
     undo.callback(_remove_callback, eager.callback)
-    surround(AtomicFunction, "call_flat", functions.before, recorder, undo)
-    surround(core, "_status_to_exception", lambda status: partial(record_failure, eager, functions), recorder, undo)
+    failures = Failures(eager, functions)
+    surround(AtomicFunction, "call_flat", functions.before, recorder, undo, failures.in_function)
+    surround(execute, "quick_execute", None, recorder, undo, failures.on_slow_path)
+    surround(ops, "raise_from_not_ok_status", None, recorder, undo, failures.on_fast_path)
     _watch_the_border(tensors, backend, undo)
     if recorder.options.eager:
         undo.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())

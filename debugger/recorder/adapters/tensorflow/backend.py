@@ -20,6 +20,7 @@ from eagerdbg.recorder.events import Window
 
 _RESOURCE = tf.resource.as_datatype_enum
 _NOT_NUMBERS = {_RESOURCE, tf.string.as_datatype_enum, tf.variant.as_datatype_enum}
+_UNREADABLE = core._NotOkStatusException, tf.errors.OpError
 
 
 def holds_numbers(value: Any) -> bool:
@@ -131,7 +132,7 @@ class TensorflowBackend:
                 snapshot = self._snapshots.get(id(tensor))
                 tensor = _read([tensor], [_variable_dtype(tensor)])[0] if snapshot is None else snapshot
             return tensor._numpy_internal()
-        except core._NotOkStatusException:
+        except _UNREADABLE:
             return None
 
     @contextmanager
@@ -139,7 +140,7 @@ class TensorflowBackend:
         """One op reads many variables in the time that it takes to read three singly."""
         if len(handles) > 1 and len({handle.device for handle in handles}) == 1:
             kinds = [self._facts(handle).kind for handle in handles]
-            with suppress(core._NotOkStatusException):
+            with suppress(*_UNREADABLE):
                 self._snapshots = dict(zip(map(id, handles), _read(handles, kinds), strict=True))
         try:
             yield

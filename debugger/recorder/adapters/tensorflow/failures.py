@@ -1,8 +1,7 @@
-"""Finds out what has failed. TensorFlow calls no callback for that, but its frames tell as it makes the exception."""
+"""Records the op or the function that raises. TensorFlow calls no callback for it, and has three ways to run one."""
 
 import re
 import sys
-from types import FrameType
 from typing import Any
 
 import tensorflow as tf
@@ -10,32 +9,37 @@ import tensorflow as tf
 from eagerdbg.recorder.adapters.tensorflow.eager import EagerOps
 from eagerdbg.recorder.adapters.tensorflow.functions import Functions
 from eagerdbg.recorder.adapters.tensorflow.ops import describe_op
-
-_SLOW_PATH, _FAST_PATH = "quick_execute", "raise_from_not_ok_status"  # The functions that raise on each.
-
-
-def record_failure(eager: EagerOps, functions: Functions, error: Exception) -> None:
-    frame = _raising_frame()
-    if frame is None or isinstance(error, tf.errors.OutOfRangeError):  # That is how a data set ends.
-        return
-    error, caller = _without_node_names(error), frame.f_back
-    if frame.f_code.co_name == _FAST_PATH:
-        # The caller is the op's generated function, which has the op's name among its constants.
-        names = (each for each in caller.f_code.co_consts if type(each) is str and each.isidentifier())
-        if op := next(filter(None, map(describe_op, names)), None):
-            inputs = [each.handle if isinstance(each, tf.Variable) else each for each in op.inputs_in(caller)]
-            eager.failed(op, inputs, caller, error)
-    elif caller.f_back.f_code.co_name == "call_function":
-        functions.failed(error)
-    elif op := describe_op(frame.f_locals["op_name"]):
-        eager.failed(op, frame.f_locals["inputs"], frame, error)
+from eagerdbg.recorder.stacks import is_ours
 
 
-def _raising_frame() -> Any:
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_name not in (_SLOW_PATH, _FAST_PATH):
-        frame = frame.f_back
-    return frame
+class Failures:
+    def __init__(self, eager: EagerOps, functions: Functions) -> None:
+        self._eager = eager
+        self._functions = functions
+
+    def in_function(self, error: Exception, *args: Any) -> None:
+        if not _ends_a_data_set(error):
+            self._functions.failed(_without_node_names(error))
+
+    def on_slow_path(
+        self, error: Exception, op_name: str, num_outputs: int, inputs: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        if not _ends_a_data_set(error) and (op := describe_op(op_name)):
+            self._eager.failed(op, inputs, sys._getframe(), _without_node_names(error))
+
+    def on_fast_path(self, error: Exception, *args: Any, **kwargs: Any) -> None:
+        """The op's generated function is raising the error, and has the op's name among its constants."""
+        frame: Any = sys._getframe()
+        while is_ours(frame):
+            frame = frame.f_back
+        names = (each for each in frame.f_code.co_consts if type(each) is str and each.isidentifier())
+        if not _ends_a_data_set(error) and (op := next(filter(None, map(describe_op, names)), None)):
+            inputs = [each.handle if isinstance(each, tf.Variable) else each for each in op.inputs_in(frame)]
+            self._eager.failed(op, inputs, frame, _without_node_names(error))
+
+
+def _ends_a_data_set(error: Exception) -> bool:
+    return isinstance(error, tf.errors.OutOfRangeError)
 
 
 def _without_node_names(error: Exception) -> Exception:
