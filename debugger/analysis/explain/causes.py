@@ -92,7 +92,8 @@ def _with_rewrite(scene: Scene, cause: Cause) -> Cause:
     found = suggest_rewrite(scene.trace, scene.execution)
     if found is None:
         return cause
-    other = f"; or {cause.fix}" if found.kind == "changes" or cause.kind == "fully-masked-row" else ""
+    offers_both = found.kind == "changes" or cause.kind in ("fully-masked-row", "outside-domain")
+    other = f"; or {cause.fix}" if offers_both else ""
     return replace(cause, fix=f"write `{found.pattern}` as `{found.fix}`{other}", rule=found.rule)
 
 

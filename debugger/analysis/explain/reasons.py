@@ -182,7 +182,7 @@ def _outside_domain(scene: Scene) -> Reason:
     text = f"{scene.name} is defined only on {domain}{_input_is(scene)}{scene.where}{_made_by(scene, 0, 'input')}"
     fix = f"clamp the input to just inside {domain}, by a margin such as 1e-6"
     if (inverse := _INVERSES.get(scene.name)) in _maker_names(scene, 0):  # A clamp would give a wrong value back.
-        fix = f"do not undo {inverse}, which has saturated: use its input (cache_size=1 in a distribution's transform)"
+        fix = f"reuse the input of {inverse}, which has saturated (cache_size=1 in a distribution's transform)"
     return Reason("outside-domain", text, fix)
 
 

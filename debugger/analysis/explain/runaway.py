@@ -51,13 +51,14 @@ class _Climb(NamedTuple):
 
 
 def find_runaway(trace: Trace, overflow: Execution) -> Runaway | None:
-    climbs = sorted(map(_climb, histories_behind(trace, overflow)), key=lambda climb: -climb.total)
-    for climb in climbs[:_CANDIDATES]:
-        if _is_runaway(trace, climb, overflow):
-            name, _, norms, writers = climb.history
-            update, last = trace.execution(climb.first_update), trace.execution(int(writers[-1]))
-            return Runaway(update, name, float(norms[climb.onset]), float(norms[-1]), last.step)
-    return None
+    most_grown = sorted(histories_behind(trace, overflow), key=lambda history: -_peaks(history)[-1])
+    runaways = [climb for climb in map(_climb, most_grown[:_CANDIDATES]) if _is_runaway(trace, climb, overflow)]
+    if not runaways:
+        return None
+    climb = min(runaways, key=lambda climb: trace.execution(climb.first_update).step)
+    name, _, norms, writers = climb.history
+    update, last = trace.execution(climb.first_update), trace.execution(int(writers[-1]))
+    return Runaway(update, name, float(norms[climb.onset]), float(norms[-1]), last.step)
 
 
 def _is_runaway(trace: Trace, climb: _Climb, overflow: Execution) -> bool:
@@ -77,8 +78,15 @@ def _is_runaway(trace: Trace, climb: _Climb, overflow: Execution) -> bool:
     return bool(no_better and (leaps or vast or compounding))
 
 
+def _peaks(history: History) -> Column:
+    """The greatest norm so far, as a multiple of the first."""
+    norms = np.maximum(history.norms, _usual_norm(history.spec))
+    peaks: Column = np.maximum.accumulate(norms) / norms[0]
+    return peaks
+
+
 def _climb(history: History) -> _Climb:
-    peaks = np.maximum.accumulate(np.maximum(history.norms, _usual_norm(history.spec)))
+    peaks = _peaks(history)
     onset = _onset(np.log(peaks))
     return _Climb(history, onset, peaks[onset:] / peaks[onset])
 

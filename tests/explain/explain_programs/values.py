@@ -348,7 +348,7 @@ def learning_rate_is_nan():
     optimizer.step()  # cause
 
 
-@fault("forward", "outside-domain", "do not undo tanh", report="pfnet/pfrl#13")
+@fault("forward", "outside-domain", "cache_size=1", report="pfnet/pfrl#13")
 def transform_undoes_a_saturated_tanh():
     model, kinds = mlp(), torch.distributions
 
