@@ -1,15 +1,14 @@
 """What `eagerdbg.open` returns: each command, as a method. A method imports its analysis when it is called."""
 
-import itertools
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from rich.console import RenderableType
 
 from eagerdbg.log.fileset import newest_trace
 from eagerdbg.render.results import Displayed, Executions, Result, SqlRows
+from eagerdbg.text import user_path
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.processes import open_processes, working_processes
 from eagerdbg.trace.query import Filters, first_matches, select_in_run
@@ -21,7 +20,7 @@ class Run(Displayed):
     """`traces` has one entry for each process. `trace` is the first that recorded an op."""
 
     def __init__(self, path: AnyPath | None = None, rank: int | None = None) -> None:
-        self.path = newest_trace() if path is None else Path(path).expanduser()
+        self.path = newest_trace() if path is None else user_path(path)
         self.traces = open_processes(self.path, rank)
         self.trace = working_processes(self.traces)[0]
 
@@ -57,10 +56,10 @@ class Run(Displayed):
     def sql(self, statement: str) -> SqlRows:
         return SqlRows(self.traces, statement)
 
-    def export(self, path: AnyPath, format: str = "parquet") -> Result:
+    def export(self, path: AnyPath, format: str | None = None) -> Result:
         from eagerdbg.trace.export import export
 
-        return Result(export(self.traces, Path(path).expanduser(), format))
+        return Result(export(self.traces, user_path(path), format))
 
     def explain(self) -> Result:
         from eagerdbg.analysis.explain import explain_run
@@ -84,15 +83,15 @@ class Run(Displayed):
         from eagerdbg.render.lint import render_lint
 
         files = [rules] if isinstance(rules, (str, os.PathLike)) else rules
-        report = lint(self.trace, list(itertools.chain.from_iterable(map(load_rules, files))))
+        report = lint(self.trace, [rule for file in files for rule in load_rules(user_path(file))])
         return Result(report.as_json(), lambda: render_lint(report))
 
-    def replay(self, op: int | None = None, since: int | None = None) -> Result:
+    def replay(self, index: int | None = None, since: int | None = None) -> Result:
         """The result's `script` is the standalone reproduction, or None."""
         from eagerdbg.analysis.replay import replay_run
         from eagerdbg.render.replay import render_replay
 
-        replay = replay_run(self.traces, op, since)
+        replay = replay_run(self.traces, index, since)
         return Result({**replay.as_json(), "script": replay.script or None}, lambda: render_replay(replay))
 
     def memory(self, step: str | int | None = None, device: str | None = None) -> Result:

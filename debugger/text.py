@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,11 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 def printable(text: str) -> str:
     """Control characters are spelled out, so that they cannot move the cursor or reorder the line."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def warn(message: str) -> None:
+    """Whatever we say that is not a result: one line on stderr."""
+    print(f"eagerdbg: {printable(message)}", file=sys.stderr)
 
 
 def to_json(value: Any) -> str:

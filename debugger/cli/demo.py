@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from eagerdbg import demo
-from eagerdbg.cli.reading import user_path
+from eagerdbg.cli.arguments import add_output_folder
 from eagerdbg.recorder.options import Options
 from eagerdbg.recorder.recording import Recording
 from eagerdbg.text import printable, short_path
@@ -25,7 +25,7 @@ _NEXT = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", metavar="DIR", type=user_path, help="a new or empty folder for the trace")
+    add_output_folder(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:

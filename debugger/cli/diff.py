@@ -2,24 +2,21 @@
 
 import argparse
 
-from eagerdbg.cli.reading import STATUS, open_traces, print_result, user_path
+from eagerdbg.cli.arguments import TRACE_HELP, add_json, add_tolerances, whole_number
+from eagerdbg.cli.reading import STATUS, open_traces, print_result
 from eagerdbg.errors import EagerdbgError
+from eagerdbg.text import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", type=user_path, help="a trace's folder")
-    parser.add_argument("b", metavar="B", type=user_path, nargs="?", help="another; with --ranks it defaults to A")
-    ranks = parser.add_mutually_exclusive_group()
-    ranks.add_argument("--rank", type=int, metavar="N", help="compare only this rank of two distributed runs")
-    ranks.add_argument("--ranks", type=int, nargs=2, metavar=("M", "N"), help="compare rank M of A with rank N of B")
-    add_tolerance_arguments(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.epilog = "Exits 0 if the runs are the same, 1 if they differ and 3 when the traces cannot tell."
-
-
-def add_tolerance_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rtol", type=float, default=0.0, metavar="X", help="look past relative errors up to X")
-    parser.add_argument("--atol", type=float, default=0.0, metavar="X", help="look past absolute errors up to X")
+    parser.add_argument("a", metavar="A", type=user_path, help=TRACE_HELP)
+    parser.add_argument("b", metavar="B", type=user_path, nargs="?", help="another (default with --ranks: A)")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--rank", metavar="N", type=whole_number(), help="read only this rank of two distributed runs")
+    add("--ranks", metavar=("M", "N"), type=whole_number(), nargs=2, help="compare rank M of A with rank N of B")
+    add_json(parser)
+    add_tolerances(parser)
+    parser.epilog = "Exits 0 if the runs are the same, 1 if they differ and 3 if the traces cannot tell."
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -2,12 +2,14 @@
 
 import argparse
 
-from eagerdbg.cli.reading import STATUS, add_trace_arguments, open_traces, print_result
+from eagerdbg.cli.arguments import add_json, add_trace
+from eagerdbg.cli.reading import STATUS, open_traces, print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_trace_arguments(parser)
-    parser.epilog = "Exits 0 for a healthy run, 1 for a fault and 3 when the trace cannot tell."
+    add_trace(parser)
+    add_json(parser)
+    parser.epilog = "Exits 0 if the run is healthy, 1 if it has a fault and 3 if the trace cannot tell."
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -2,11 +2,13 @@
 
 import argparse
 
-from eagerdbg.cli.reading import add_trace_arguments, open_traces, print_result
+from eagerdbg.cli.arguments import add_json, add_trace
+from eagerdbg.cli.reading import open_traces, print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_trace_arguments(parser)
+    add_trace(parser)
+    add_json(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -2,22 +2,17 @@
 
 import argparse
 
-from eagerdbg.cli.reading import add_trace_arguments, open_trace, print_result, user_path
-
-_STATUS = {"stable": 0, "unstable": 1, "unknown": 3}
+from eagerdbg.cli.arguments import add_json, add_trace
+from eagerdbg.cli.reading import STATUS, open_trace, print_result
+from eagerdbg.text import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_trace_arguments(parser)
-    parser.add_argument(
-        "--rules",
-        metavar="FILE",
-        type=user_path,
-        action="append",
-        default=[],
-        help="also match the rules in this file, one `name: pattern => replacement` a line",
-    )
-    parser.epilog = "Exits 0 when it finds nothing, 1 for a finding and 3 when the trace cannot tell."
+    add_trace(parser)
+    add_json(parser)
+    hint = "also match the rules in this file, one `name: pattern => replacement` a line"
+    parser.add_argument("--rules", metavar="FILE", type=user_path, action="append", default=[], help=hint)
+    parser.epilog = "Exits 0 if it finds nothing, 1 if it finds a formula and 3 if the trace cannot tell."
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -28,4 +23,4 @@ def main(arguments: argparse.Namespace) -> int:
     rules = [rule for path in arguments.rules for rule in load_rules(path)]
     report = lint(open_trace(arguments), rules)
     print_result(arguments, report.as_json(), lambda: render_lint(report))
-    return _STATUS[report.verdict]
+    return STATUS[report.verdict]

@@ -2,13 +2,15 @@
 
 import argparse
 import importlib
+import io
 import os
+import re
 import sys
 from typing import NoReturn
 
 from eagerdbg import __version__
 from eagerdbg.errors import EagerdbgError
-from eagerdbg.text import printable
+from eagerdbg.text import parse_choice, warn
 
 COMMANDS = {
     "run": "record a script or a module",
@@ -29,6 +31,7 @@ COMMANDS = {
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"^argument (\S+): ", r"\1 ", message)  # So that "--limit takes..." is a sentence.
         raise EagerdbgError(f"{message} (see `{self.prog} --help`)")
 
 
@@ -37,27 +40,39 @@ def main(words: list[str] | None = None) -> int:
     try:
         return _dispatch(words)
     except EagerdbgError as error:
-        print(f"eagerdbg: {printable(str(error))}", file=sys.stderr)
+        warn(str(error))
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
 
 
 def _dispatch(words: list[str]) -> int:
-    name = _top_parser().parse_args(words[:1] or ["--help"]).command
-    command = importlib.import_module(f"eagerdbg.cli.{name}")
-    parser = Parser(
-        prog=f"eagerdbg {name}", description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}.", allow_abbrev=False
-    )
+    name = parse_choice("command", _top_parser().parse_args(words[:1] or ["--help"]).command, COMMANDS)
+    command, purpose = importlib.import_module(f"eagerdbg.cli.{name}"), COMMANDS[name]
+    parser = Parser(prog=f"eagerdbg {name}", description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False)
     command.add_arguments(parser)
     if name == "run":  # From here on the process is the script's, its output included.
         return int(command.main(command.parse(parser, words[1:])))
-    status = int(command.main(parser.parse_intermixed_args(words[1:])))
-    sys.stdout.flush()
+    arguments = parser.parse_intermixed_args(words[1:])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may lack a letter of the user's code.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = int(command.main(arguments))
+        sys.stdout.flush()
+    except OSError as error:
+        _abandon_output()
+        if isinstance(error, BrokenPipeError):
+            return 141
+        raise EagerdbgError(f"cannot use {error.filename or 'a file or the output'}: {error.strerror}") from None
     return status
+
+
+def _abandon_output() -> None:
+    """If stdout takes no more, Python must not try again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _top_parser() -> Parser:
@@ -69,6 +84,6 @@ def _top_parser() -> Parser:
         epilog="Start with `eagerdbg run train.py`. Each command has its own --help.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", metavar="COMMAND", type=str.lower, choices=COMMANDS, help=argparse.SUPPRESS)
+    parser.add_argument("command", metavar="COMMAND", help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=f"eagerdbg {__version__}")
     return parser

@@ -1,28 +1,28 @@
 """`eagerdbg replay`."""
 
 import argparse
-import sys
 from pathlib import Path
 
-from eagerdbg.cli.reading import add_trace_arguments, open_traces, print_result, user_path
+from eagerdbg.cli.arguments import add_json, add_trace, whole_number
+from eagerdbg.cli.reading import open_traces, print_result
 from eagerdbg.errors import EagerdbgError
-from eagerdbg.text import printable
+from eagerdbg.text import user_path, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_trace_arguments(parser)
-    parser.add_argument("--op", type=int, metavar="INDEX", help="replay this execution (default: the fault)")
-    parser.add_argument("--since", type=int, metavar="INDEX", help="take the results of earlier executions as given")
-    parser.add_argument(
-        "--script", type=user_path, metavar="FILE", help="write a standalone program that prints the NaN or infinity"
-    )
+    add_trace(parser)
+    add_json(parser)
+    add = parser.add_argument
+    add("--index", metavar="N", type=whole_number(), help="replay the execution with this index (default: the fault)")
+    add("--since", metavar="N", type=whole_number(), help="take the results of executions before this index as given")
+    add("--script", metavar="FILE", type=user_path, help="write a standalone program that prints the NaN or infinity")
 
 
 def main(arguments: argparse.Namespace) -> int:
     from eagerdbg.analysis.replay import replay_run
     from eagerdbg.render.replay import render_replay
 
-    result = replay_run(open_traces(arguments.trace, arguments.rank), arguments.op, arguments.since)
+    result = replay_run(open_traces(arguments.trace, arguments.rank), arguments.index, arguments.since)
     if arguments.script and result.script:
         _write(arguments.script, result.script)
     print_result(arguments, result.as_json(), lambda: render_replay(result))
@@ -30,7 +30,7 @@ def main(arguments: argparse.Namespace) -> int:
         reason = "the op cannot be written as a program" if result.position is not None else result.summary
         raise EagerdbgError(f"wrote no script: {reason}")
     if arguments.script:
-        print(f"eagerdbg: wrote {printable(str(arguments.script))}", file=sys.stderr)
+        warn(f"wrote {arguments.script}")
     return 0
 
 

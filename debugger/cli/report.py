@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eagerdbg.errors import describe_error
 from eagerdbg.log.fileset import process_folders
 from eagerdbg.recorder.recording import Recording
-from eagerdbg.text import printable, short_path
+from eagerdbg.text import plural, short_path, warn
 
 if TYPE_CHECKING:
     from eagerdbg.analysis.explain import Explanation
@@ -24,18 +25,20 @@ def print_report(recording: Recording) -> None:
         if folders := process_folders(recording.folder):
             _report(recording, has_children=len(folders) > 1)
     except Exception as error:
-        print(f"eagerdbg: cannot report on {recording.path}: {describe_error(error)}", file=sys.stderr)
+        warn(f"cannot report on {recording.path}: {describe_error(error)}")
 
 
 def _report(recording: Recording, has_children: bool) -> None:
     recorder = recording.recorder
-    steps, where = recorder.journal.steps_taken, printable(short_path(str(recording.folder)))
-    counts = f"{recorder.executions:,} ops in {steps:,} step{'s' * (steps != 1)}"
+    counts = f"{plural(recorder.executions, 'op')} in {plural(recorder.journal.steps_taken, 'step')}"
     if recording.options.watch:
         counts = f"watched to step {recorder.steps.current:,}, {recorder.executions:,} ops recorded"
-    print(f"eagerdbg: {counts}{', and those of its child processes' * has_children} -> {where}", file=sys.stderr)
+    if has_children:
+        counts += ", and those of its child processes"
+    warn(f"{counts} -> {short_path(str(recording.folder))}")
     # The recorder follows damage by the rules of `explain`, so a healthy run ends without reading its trace.
-    if recorder.journal.damage.suspected or recorder.has_failed_op or has_children:
+    raised = hasattr(sys, "last_value")  # The launcher sets it, as the interpreter would.
+    if recorder.journal.damage.suspected or recorder.has_failed_op or raised or has_children:
         from eagerdbg.analysis.explain import explain_run
         from eagerdbg.trace.processes import open_processes
 
@@ -46,11 +49,11 @@ def examine_fault(folder: Path) -> Hit | None:
     """Explain the trace as it stands, and give the faulty op with the values that its capsule kept."""
     from eagerdbg.analysis.explain import explain
     from eagerdbg.recorder.breakpoints import Hit
-    from eagerdbg.trace.trace import Trace
+    from eagerdbg.trace.trace import UNFINISHED, Trace
 
     trace = Trace(folder)
     explanation = explain(trace)
-    _print(explanation)
+    _print(replace(explanation, context=[note for note in explanation.context if note != UNFINISHED]))
     if explanation.cause is None or trace.row_of(explanation.cause.place.index) is None:
         return None
     execution = trace.execution(explanation.cause.place.index)

@@ -2,13 +2,15 @@
 
 import argparse
 
-from eagerdbg.cli.reading import add_trace_arguments, open_traces, print_result, warn_of_losses
+from eagerdbg.cli.arguments import add_json, add_trace, whole_number
+from eagerdbg.cli.reading import open_traces, print_result, warn_of_losses
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_trace_arguments(parser)
-    parser.add_argument("index", metavar="INDEX", type=int, help="the execution's index, from 0")
-    parser.add_argument("--all-frames", action="store_true", help="do not fold the frames of libraries")
+    add_trace(parser)
+    add_json(parser)
+    parser.add_argument("index", metavar="INDEX", type=whole_number(), help="the execution's index, from 0")
+    parser.add_argument("--all-frames", action="store_true", help="list the frames of libraries too")
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -5,22 +5,20 @@ import gc
 import os
 import sys
 
-from eagerdbg.cli.diff import add_tolerance_arguments
-from eagerdbg.cli.reading import user_path
+from eagerdbg.cli.arguments import add_tolerances, add_trace
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.fileset import newest_trace
+from eagerdbg.text import user_path
 
 # How long an analysis may hold the interpreter while the screen waits to be drawn. Python's default is 5 ms.
 SWITCH_SECONDS = 0.0002
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    hint = "a trace's folder (default: the newest in eagerdbg-traces)"
-    parser.add_argument("trace", metavar="TRACE", nargs="?", type=user_path, help=hint)
-    parser.add_argument("other", metavar="OTHER", nargs="?", type=user_path, help="a second one, to compare it with")
-    parser.add_argument("--rank", type=int, metavar="N", help="read only this rank of a distributed run")
+    add_trace(parser)
+    parser.add_argument("other", metavar="OTHER", nargs="?", type=user_path, help="another, to compare it with")
     parser.add_argument("--light", action="store_true", help="start in the light theme")
-    add_tolerance_arguments(parser)
+    add_tolerances(parser)
     parser.epilog = "Press ? for the keys and q to quit."
 
 

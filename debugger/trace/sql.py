@@ -19,8 +19,6 @@ from eagerdbg.trace.views import TABLES, Views
 
 _FETCHED_ROWS = 4096
 _PLAIN = {bool, int, float, str, type(None)}
-# What comes along when a condition is copied out of a statement.
-_AROUND_A_CONDITION = re.compile(r"\A[\s\ufeff]*(where\b\s*)?|(?<![\s;])[\s;]+\Z", re.IGNORECASE)
 
 
 def connect(traces: Sequence[Trace], tables: Iterable[str], files: bool = False) -> duckdb.DuckDBPyConnection:
@@ -45,7 +43,7 @@ class Rows:
 
     def __init__(self, traces: Sequence[Trace], statement: str) -> None:
         self._traces = traces
-        self._statement = statement
+        self._statement = statement = _as_text(statement)
         with sql_errors():
             if not duckdb.extract_statements(statement):
                 raise EagerdbgError("the statement is empty: write a SELECT")
@@ -86,7 +84,8 @@ class Rows:
 
 def rows_where(trace: Trace, condition: str) -> Column:
     """A mask over `trace.ops`."""
-    condition = _AROUND_A_CONDITION.sub("", condition)
+    # One that was copied out of a statement may have kept its WHERE and its semicolon.
+    condition = re.sub(r"(?i)^where\b", "", _as_text(condition).strip().rstrip(";"))
     if not condition:
         raise EagerdbgError("the condition is empty: write one such as step > 10")
     with sql_errors(), closing(connect([trace], _tables_in(f"executions {condition}"))) as connection:
@@ -108,6 +107,14 @@ def sql_errors() -> Iterator[None]:
         if re.search("Table with name .* does not exist", message):
             message = f"{message.partition('!')[0]}: the tables are {', '.join(TABLES)}"
         raise EagerdbgError(f"SQL: {message}") from None
+
+
+def _as_text(typed: str) -> str:
+    """Bytes that the locale could not decode reach `sys.argv` as surrogates, and `$(cat FILE)` keeps a file's BOM."""
+    try:
+        return typed.encode(errors="surrogateescape").decode("utf-8-sig")
+    except UnicodeError:
+        raise EagerdbgError("SQL: the text is not UTF-8") from None
 
 
 def _tables_in(statement: str) -> list[str]:

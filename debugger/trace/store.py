@@ -12,8 +12,8 @@ import numpy as np
 from eagerdbg.trace.cache import stamp
 from eagerdbg.trace.columns import TABLES, Column, Table
 
-# Raise this when the same log should give other columns than it did.
-INDEX_VERSION = 2
+# Raise this when the same log should give other columns than it did, or the same dump another translation.
+INDEX_VERSION = 3
 _SCHEMA = f"{INDEX_VERSION} {TABLES}"
 _MAX_MANIFEST_BYTES = 64 << 20
 _MAPPED_FROM_BYTES = 1 << 20  # Each map holds a file open, and a run may have hundreds of ranks.

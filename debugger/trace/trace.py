@@ -21,6 +21,7 @@ from eagerdbg.trace.recovery import note_dropped_segments, recover_sites, with_d
 from eagerdbg.trace.segments import Segment, open_segments
 from eagerdbg.trace.values import read_value
 
+UNFINISHED = "the run has no end marker: it is still going, or was killed"
 _NAMING_ROLES = [Role.PARAMETER, Role.BUFFER, Role.GRADIENT]
 
 
@@ -74,7 +75,7 @@ class Trace:
         if (missing := reached - self.header.first_index - self._dropped - len(self)) > 0:
             losses.append(f"{missing:,} executions are missing" if missing > 1 else "1 execution is missing")
         if not self.notes.HasField("end"):
-            losses.append("the run has no end marker: it is still going, or was killed")
+            losses.append(UNFINISHED)
         if end.recorder_error:  # A translation keeps there what its source had lost.
             losses.append(end.recorder_error if self.translated else f"recording stopped early ({end.recorder_error})")
         if end.error == "SIGTERM":

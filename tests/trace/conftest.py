@@ -3,11 +3,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, record_source
+from support import record_source
 
 from eagerdbg.cli.main import main
 
-sys.path += [str(Path(__file__).parent), str(ROOT / "benchmarks")]
+sys.path.append(str(Path(__file__).parent))
 
 TRAINING = """
     import torch

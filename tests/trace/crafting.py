@@ -1,7 +1,5 @@
 """Makes small traces by hand, and takes files apart."""
 
-import shutil
-
 import numpy as np
 
 from eagerdbg.log.entries import Frame, Site, Spec, Stack, Tensor, Text
@@ -15,12 +13,12 @@ STACK = Stack(1, None, (Frame(1, "chain.py", 7, "main", Owner.USER),), "")
 SPEC = Spec(1, "float32", (2,), (1,), "cpu", 8)
 
 
-def write_chain(folder, indexes, end=True, op_type="aten.neg.default", extra=None, **header):
+def write_chain(folder, indexes, end=True, op_type="aten.neg.default", stack=STACK, extra=None, **header):
     """One segment. Execution i turns tensor i into tensor i + 1, and each step has two."""
     folder.mkdir(parents=True, exist_ok=True)
     header = {"format_version": FORMAT_VERSION, "mode": "concise-health", "first_index": indexes[0]} | header
     writer = Writer(folder, "chain", Header(**header))
-    site = Site(1, op_type, "forward", STACK)
+    site = Site(1, op_type, "forward", stack)
     for index in indexes:
         operand, result = (Tensor(each, each + 1, SPEC, CHECKED, 1.0, None) for each in (index, index + 1))
         writer.add_execution(index, 1.0, index // 2, site, Text(1, "{}"), None, [operand], [result])
@@ -45,10 +43,6 @@ def payloads_of(path):
 
 def rewrite(path, payloads):
     path.write_bytes(b"".join(map(frame, payloads)))
-
-
-def copy_of(folder, target):
-    return shutil.copytree(folder, target)
 
 
 def opened(folder, **options):

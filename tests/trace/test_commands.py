@@ -8,9 +8,11 @@ import re
 import shutil
 
 import pytest
-from crafting import copy_of, file_of, opened, write_chain
+from crafting import SPEC, STACK, file_of, opened, write_chain
 from support import line_marked, python, record_source
 
+from eagerdbg.log.entries import Frame, Stack, Tensor
+from eagerdbg.log.layout import HAS_LOSS, Arrival, Owner
 from eagerdbg.trace.query import Filters, select
 from eagerdbg.trace.rows import execution_json
 
@@ -51,6 +53,9 @@ def test_rows_in_bulk_are_the_rows_one_by_one(query, training):
             (["--op", name], lambda row: row["op_type"] == "aten.log.default")
             for name in ("log", "Log", " LOG", "aten.log", "aten::log", "aten.log.default", "torch.ops.aten.log")
         ],
+        (["--op", "ReLU"], lambda row: row["op_type"] == "aten.relu.default"),
+        (["--op", "ThresholdBackward"], lambda row: row["op_type"] == "aten.threshold_backward.default"),
+        (["--op", "BatchMatMulV2"], lambda row: row["op_type"] == "aten.mm.default"),
         (["--op", "MatMul"], lambda row: row["op_type"] == "aten.mm.default"),
         (["--op", "add"], lambda row: row["op_type"] in ("aten.add.Tensor", "aten.add_.Tensor")),
         (["--op", "add_"], lambda row: row["op_type"] == "aten.add_.Tensor"),
@@ -58,11 +63,15 @@ def test_rows_in_bulk_are_the_rows_one_by_one(query, training):
         (["--op", "*mm"], lambda row: row["op_type"] in ("aten.mm.default", "aten.addmm.default")),
         (["--step", "1"], lambda row: row["step"] == 1),
         (["--step", "1:", "--phase", "Backward"], lambda row: row["step"] >= 1 and row["phase"] == "backward"),
-        (["--module", "2"], lambda row: row["module"] == "2"),
+        (["--module", " 2"], lambda row: row["module"] == "2"),
         (["--file", "./train.py:10"], lambda row: row["line"] == 10),
         (["--file", "tr*.py", "--nonfinite"], lambda row: row["nonfinite"]),
         (["--device", "CPU"], lambda row: row["output_tensor_ids"]),
         (["--where", "op = 'log' AND step > 0 -- late"], lambda row: "log" in row["op_type"] and row["step"] > 0),
+        (
+            ["--where", "\ufeffWhere STEP = 1\r\n  AND Phase = 'forward' ;\r\n"],
+            lambda row: (row["step"], row["phase"]) == (1, "forward"),
+        ),
         (["--where", "index IN (SELECT producer FROM tensors WHERE nan > 0)"], lambda row: row["nonfinite"]),
     ],
 )
@@ -144,6 +153,39 @@ def test_show(command, training, query):
     assert re.search(r"> +10 +loss = ", text)
 
 
+def test_show_places_a_librarys_ops_at_its_own_lines(command, tmp_path):
+    library = Stack(2, STACK, (Frame(2, "lib/model.py", 30, "forward", Owner.LIBRARY),), "")
+    framework = Stack(3, library, tuple(Frame(n, "torch/nn.py", n, "f", Owner.FRAMEWORK) for n in (3, 4, 5)), "")
+
+    def see_the_first_operand(writer):
+        writer.add_seen(Tensor(0, 1, SPEC, 0, 1.0, None), 0, 0, framework, Arrival.ENTERED)
+
+    folder = write_chain(tmp_path, range(2), stack=framework, extra=see_the_first_operand)
+    first, second = (command("show", folder, index).out for index in (0, 1))
+    assert "first seen at model.py:30" in first
+    assert "used by #1 aten.neg.default (model.py:30)" in first
+    assert "from #0 aten.neg.default (model.py:30)" in second
+    assert re.search(r"chain.py:7 in main\s+lib/model.py:30 in forward\s+\(2 library frames\)\s+torch/nn.py:5", first)
+
+
+def test_what_follows_the_last_training_graph_is_not_a_step(command, tmp_path):
+    def note_two_losses(writer):
+        for step in range(2):
+            writer.add_row("steps", step, 0, 0.5, 0, 0, 0, HAS_LOSS)
+
+    folders = [write_chain(tmp_path / str(ops), range(ops), extra=note_two_losses) for ops in (4, 6)]
+    assert [command("info", folder, "--json").json["steps"] for folder in folders] == [2, 2]
+    assert command("info", write_chain(tmp_path / "untrained", range(6)), "--json").json["steps"] == 3
+
+
+def test_info_gives_each_optimizer_a_line(command, tmp_path):
+    settings = {"Adam eps": "1e-08", "Adam amsgrad": "False", "default dtype": "float32", "torch": "2.13"}
+    folder = write_chain(tmp_path, range(2), extra=lambda writer: writer.notes.settings.update(settings))
+    assert re.search(
+        "default dtype float32, torch 2.13\n +Adam: amsgrad False, eps 1e-08\n", command("info", folder).out
+    )
+
+
 def test_a_run_of_several_ranks_is_read_as_a_whole(command, ranks):
     facts = command("info", ranks, "--json").json
     assert (facts["executions"], facts["steps"], facts["complete"]) == (10, 3, False)
@@ -169,15 +211,23 @@ def test_one_rank(command, ranks):
     ("words", "message"),
     [
         (["show", 10**30], "no execution"),
-        (["show", -1], "no execution -1: the trace has 0 to"),
-        (["show", "x"], "invalid int"),
+        (["show", 9999], "no execution 9999: the trace has 0 to"),
+        (["show", "x"], "eagerdbg: INDEX takes a whole number from 0 up, not 'x' (see `eagerdbg show --help`)"),
         (["query", "--step", "a"], "not a step"),
         (["query", "--phase", "up"], "unknown phase"),
-        (["query", "--limit", "-1"], "invalid count"),
+        (["query", "--limit", "-1"], "--limit takes a whole number from 0 up, not '-1'"),
+        (["memory", "--top", "0"], "--top takes a whole number from 1 up, not '0'"),
+        (["replay", "--since", "1.5"], "--since takes a whole number from 0 up, not '1.5'"),
+        (["diff", "--rtol", "0,1"], "--rtol takes a number from 0 up, such as 1e-5, not '0,1'"),
+        (["tui", "--atol", "nan"], "--atol takes a number from 0 up"),
+        (["export", "-o", "x", "--format", "xls"], "unknown format 'xls': choose from parquet, npy, stream"),
+        (["explian"], "unknown command 'explian': choose from run, demo, explain"),
+        (["query", "--where", " ;"], "the condition is empty"),
+        (["query", "--where", "true) UNION SELECT (99999"], "SQL: "),
         (["query", "--upstream", "x"], "not a tensor's id"),
         (["query", "--depth", "1"], "needs a tensor"),
         (["query", "--where", "nope > 1"], "nope"),
-        (["query", "--json", "--csv"], "choose one"),
+        (["query", "--json", "--csv"], "--csv not allowed with argument --json"),
         (["info", "--rank", "0"], "no rank 0"),
     ],
 )
@@ -201,7 +251,7 @@ def test_a_newer_format_is_refused_by_name(command, tmp_path):
 
 
 def test_a_trace_as_people_receive_it(command, training, query, tmp_path):
-    folder = copy_of(training, tmp_path / "Été [1] it's * here")
+    folder = shutil.copytree(training, tmp_path / "Été [1] it's * here")
     for path in list(folder.glob("tfdbg*")):
         (folder / f"._{path.name}").write_bytes(b"\0\5\26\7")
     (folder / "photo.metadata").write_text("unrelated")
@@ -238,10 +288,10 @@ def test_text_from_a_trace_stays_text(command, tmp_path, name):
 def test_help_loads_no_large_library():
     program = """if True:
         import contextlib, sys
-        from eagerdbg.cli.main import main
-        for name in ("info", "query", "show", "sql", "export"):
+        from eagerdbg.cli.main import COMMANDS, main
+        for name in COMMANDS:
             with contextlib.suppress(SystemExit):
                 main([name, "--help"])
         print(sorted({"numpy", "rich", "google.protobuf", "duckdb", "textual"} & set(sys.modules)))"""
     output = python("-c", program).stdout
-    assert (output.count("usage:"), output.splitlines()[-1]) == (5, "[]")
+    assert (output.count("usage:"), output.splitlines()[-1]) == (13, "[]")

@@ -1,10 +1,11 @@
 """Hostile records with correct checksums."""
 
 import random
+import shutil
 import tracemalloc
 
 import pytest
-from crafting import copy_of, file_of, opened, write_chain
+from crafting import file_of, opened, write_chain
 from fuzzing import mutate, read_everything
 
 from eagerdbg.protos.debug_event_pb2 import FULL_TENSOR
@@ -18,7 +19,7 @@ from eagerdbg.trace.views import TABLES
 def test_fuzzed_traces(training, tmp_path, stream):
     chance = random.Random(stream)
     for round_ in range(15):
-        folder = copy_of(training, tmp_path / str(round_))
+        folder = shutil.copytree(training, tmp_path / str(round_))
         mutate(file_of(folder, stream), chance)
         count = read_everything(folder, chance)
         if round_ < 3:

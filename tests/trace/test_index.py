@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from crafting import assert_same_tables, copy_of, file_of, opened, payloads_of, rewrite, write_chain
+from crafting import assert_same_tables, file_of, opened, payloads_of, rewrite, write_chain
 from synthetic import write_trace
 
 from eagerdbg.log.fileset import STEP_HISTORY, segment_folder
@@ -17,6 +17,7 @@ from eagerdbg.log.framing import frame
 from eagerdbg.log.layout import NOTE_PACKERS
 from eagerdbg.protos.notes_pb2 import Notes
 from eagerdbg.trace.cache import locked
+from eagerdbg.trace.columns import find_rows
 
 
 @pytest.fixture
@@ -150,7 +151,7 @@ def test_an_index_that_came_with_the_trace_is_not_believed(folder, truth, tmp_pa
     zero_the_steps(folder / "index")
     manifest = folder / "index" / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"columns": None}))
-    assert_same_tables(truth, opened(copy_of(folder, tmp_path / "received")))
+    assert_same_tables(truth, opened(shutil.copytree(folder, tmp_path / "received")))
 
 
 @pytest.mark.parametrize("name", ["ops.step.column", "manifest.json", "manifest.draft", "lock"])
@@ -202,6 +203,13 @@ def test_a_trace_opens_while_python_shuts_down(folder):
         batches.CHUNK_BYTES = 4096
         atexit.register(lambda: print(len(trace.Trace(pathlib.Path({str(folder)!r})))))"""
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "600\n"
+
+
+@pytest.mark.parametrize("ordered", [[], [5, 6, 7], [5, 7, 20]])
+def test_rows_are_found_whether_or_not_numbers_are_skipped(ordered):
+    keys = [-(2**63), -1, 4, 5, 6, 7, 8, 20, 2**63 - 1]
+    expected = [ordered.index(key) if key in ordered else -1 for key in keys]
+    assert find_rows(np.array(ordered, np.int64), np.array(keys)).tolist() == expected
 
 
 def write_segments(folder):

@@ -1,11 +1,12 @@
 """The framing, and what a log yields when it is cut or corrupt."""
 
 import random
+import shutil
 import struct
 
 import numpy as np
 import pytest
-from crafting import copy_of, file_of, opened, payloads_of, rewrite, write_chain
+from crafting import file_of, opened, payloads_of, rewrite, write_chain
 from synthetic import write_trace
 
 from eagerdbg.analysis.explain import explain
@@ -79,7 +80,7 @@ def test_without_its_notes_a_trace_still_has_its_ops_and_lines(training, tmp_pat
         found = [trace.execution_at(row).site for row in range(len(trace))]
         return [(site.op_type, site.stack.user_frame.line) for site in found]
 
-    whole = sites(opened(copy_of(training, tmp_path / "t")))
+    whole = sites(opened(shutil.copytree(training, tmp_path / "t")))
     file_of(tmp_path / "t", "notes").unlink()
     assert sites(opened(tmp_path / "t")) == whole
 
@@ -144,7 +145,7 @@ def test_repeated_and_misplaced_records_are_left_out(tmp_path):
 
 
 def test_a_lost_source_file_does_not_shift_frames_to_other_files(training, tmp_path):
-    path = file_of(copy_of(training, tmp_path / "t"), "source_files")
+    path = file_of(shutil.copytree(training, tmp_path / "t"), "source_files")
     path.write_bytes(b"\xff" + path.read_bytes()[1:])
     trace = opened(tmp_path / "t")
     assert {trace.execution_at(row).site.stack.user_frame.file for row in range(len(trace))} == {"<unknown>"}

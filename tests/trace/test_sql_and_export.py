@@ -93,6 +93,10 @@ def test_any_value_has_a_spelling_in_json(sql):
     assert sql(statement) == [{"a": 1.5, "a_1": 2, "b": "2020-01-02", "c": {"x": ["-Infinity"]}}]
 
 
+def test_a_table_tells_times_apart(command, training):
+    assert "1798891547.250  0.333333" in command("sql", training, "SELECT 1798891547.25 AS time, 1 / 3 AS third").out
+
+
 def test_tables_and_csv(command, training):
     statement = "SELECT range AS n, -0.5 AS x, NULL AS y FROM range(3)"
     assert command("sql", training, statement, "--csv", "--limit", 1).out == "n,x,y\n0,-0.5,\n"
@@ -105,6 +109,7 @@ def test_tables_and_csv(command, training):
     [
         ("SELEC 1", "syntax error"),
         ("", "is empty"),
+        ("SELECT 'co\udcfbt'", "not UTF-8"),
         ("SELECT * FROM ops", "the tables are executions, tensors"),
         ("SELECT op_type::INTEGER FROM executions", "Conversion"),
         ("SELECT * FROM read_text('{}/secret')", "disabled"),

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from crafting import copy_of, file_of, opened, payloads_of, rewrite
+from crafting import assert_same_tables, file_of, opened, payloads_of, rewrite
 from fuzzing import mutate, read_everything
 from support import line_marked, python, record_source
 
@@ -133,7 +133,7 @@ def test_values_of_every_dtype(dumps):
 
 
 def test_the_dump_of_a_process_that_died(command, dumps, tmp_path):
-    dump = copy_of(dumps / "masked-eager", tmp_path / "dead [1]")
+    dump = shutil.copytree(dumps / "masked-eager", tmp_path / "dead [1]")
     whole, executions = len(opened(dump)), file_of(dump, "execution")
     for stream in ("stack_frames", "graphs"):
         file_of(dump, stream).write_bytes(b"")
@@ -146,6 +146,25 @@ def test_the_dump_of_a_process_that_died(command, dumps, tmp_path):
     assert command("info", dump, "--json").json["complete"] is False
 
 
+@pytest.mark.parametrize("name", ["eager-FULL_HEALTH", "quirks", "loop", "filtered", "masked-graph"])
+def test_a_whole_dump_is_complete(dumps, name):
+    assert opened(dumps / name).losses == []
+
+
+def test_a_cut_between_two_records_is_noticed(command, dumps, tmp_path):
+    executions = file_of(shutil.copytree(dumps / "eager-FULL_HEALTH", tmp_path / "cut"), "execution")
+    rewrite(executions, payloads_of(executions)[:3])
+    assert opened(tmp_path / "cut").losses[0].startswith("executions are missing")
+    assert command("explain", tmp_path / "cut", "--json").json["verdict"] == "unknown"
+
+
+@pytest.mark.parametrize("name", ["gradient-eager", "gradient-graph"])
+def test_a_dump_too_large_to_hold_gives_the_same_trace(dumps, tmp_path, name, monkeypatch):
+    held = opened(dumps / name)
+    monkeypatch.setattr("eagerdbg.trace.foreign.translation._REREAD_FROM_BYTES", 0)
+    assert_same_tables(held, opened(shutil.copytree(dumps / name, tmp_path / "copy")))
+
+
 def test_two_runs_in_one_folder_are_refused(command, dumps, tmp_path):
     for number, name in enumerate(["loop", "quirks"]):
         for path in (dumps / name).iterdir():
@@ -155,7 +174,7 @@ def test_two_runs_in_one_folder_are_refused(command, dumps, tmp_path):
 
 def test_paths_named_in_a_dump_are_not_read(dumps, tmp_path):
     (tmp_path / "private.py").write_text("secret\n" * 500)
-    path = file_of(copy_of(dumps / "bad_data", tmp_path / "dump"), "source_files")
+    path = file_of(shutil.copytree(dumps / "bad_data", tmp_path / "dump"), "source_files")
     events = [DebugEvent.FromString(payload) for payload in payloads_of(path)]
     for event in events:
         if event.source_file.file_path == str(SCRIPT):
@@ -168,7 +187,7 @@ def test_paths_named_in_a_dump_are_not_read(dumps, tmp_path):
 
 def test_a_large_dump_is_translated_once_and_again_when_it_changes(dumps, tmp_path, cache_home, monkeypatch):
     monkeypatch.setattr("eagerdbg.trace.foreign.translation.PERSIST_FROM_BYTES", 0)
-    dump = copy_of(dumps / "masked-eager", tmp_path / "dump")
+    dump = shutil.copytree(dumps / "masked-eager", tmp_path / "dump")
     first = opened(dump).segments[0].files.path("execution")
     assert first.is_relative_to(cache_home)
     written = first.stat().st_mtime_ns
@@ -181,7 +200,7 @@ def test_a_large_dump_is_translated_once_and_again_when_it_changes(dumps, tmp_pa
 def test_fuzzed_dumps(dumps, tmp_path, name):
     chance = random.Random(name)
     for round_ in range(10):
-        dump = copy_of(dumps / name, tmp_path / str(round_))
+        dump = shutil.copytree(dumps / name, tmp_path / str(round_))
         for stream in ("execution", "graphs", "graph_execution_traces", "stack_frames"):
             mutate(file_of(dump, stream), chance)
         assert read_everything(dump, chance) > 0

@@ -1,14 +1,15 @@
 """One op of a dump or a stream, whether it ran eagerly or in a graph."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from eagerdbg.log.layout import MAX_OPERANDS
-from eagerdbg.protos.debug_event_pb2 import Execution
+from eagerdbg.protos.debug_event_pb2 import CodeLocation, Execution
 from eagerdbg.trace.foreign.summaries import Summary, summarise_outputs
 
 # Names a tensor: its id if it is eager; in a graph, the call's number, the graph, the op, the slot and the repetition.
 Key = int | tuple[int, str, str, int, int]
+RELAYED = -1  # As a slot, it names what an op hands on from somewhere that left no record.
 
 _VARIABLE_WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
 _VARIABLE_WRITE_PREFIXES = ("ResourceApply", "ResourceSparseApply", "ResourceScatter", "ResourceStridedSliceAssign")
@@ -20,9 +21,9 @@ class Op:
     time: float
     frames: tuple[str, ...]
     inputs: list[Key]
-    outputs: Sequence[Key]
+    outputs: list[Key]
     summaries: list[Summary]
-    devices: Sequence[int | str]  # Of the outputs: ids or names.
+    devices: list[int | str]  # Of the outputs: ids or names.
     graph_id: str = ""
     name: str = ""  # In its graph. An eager op has none.
     relays: bool = False  # It hands on what other ops computed, as a call or a placeholder does.
@@ -36,15 +37,21 @@ def eager_op(execution: Execution, time: float, follows_loss: bool = False) -> O
     return Op(
         execution.op_type,
         time,
-        tuple(execution.code_location.stack_frame_ids),
+        _frame_ids(execution.code_location.SerializeToString()),
         list(execution.input_tensor_ids[: MAX_OPERANDS - 1]),
-        outputs,
+        list(outputs),
         summarise_outputs(execution.tensor_debug_mode, execution.tensor_protos, len(outputs)),
-        devices if len(devices) == len(outputs) else [0] * len(outputs),
+        list(devices) if len(devices) == len(outputs) else [0] * len(outputs),
         execution.graph_id,
         follows_loss=follows_loss,
         unsummarised=bool(outputs) and not execution.tensor_protos,
     )
+
+
+@lru_cache(maxsize=1 << 14)
+def _frame_ids(location: bytes) -> tuple[str, ...]:
+    """Stacks repeat, and encoding one is several times quicker than making a string of each of its frames."""
+    return tuple(CodeLocation.FromString(location).stack_frame_ids)
 
 
 def writes_variable(op_type: str) -> bool:

@@ -36,23 +36,26 @@ class Places:
         self._places: dict[tuple[str, ...], Place] = {}
         self._sites: dict[tuple[object, ...], Site] = {}
         self._forward_ops: dict[tuple[str, Key], tuple[int, Stack]] = {}  # By common name, and an operand or result.
-        self._last_link: tuple[str, tuple[int, Stack] | None] = "", None
+        self._last_derivative = ""  # By common name.
+        self._last_link: tuple[int, Stack] | None = None
         self._differentiated = False
         self._updated_at: tuple[int, ...] | None = None
 
     def at(self, frame_ids: tuple[str, ...]) -> Place:
-        if frame_ids not in self._places:
+        place = self._places.get(frame_ids)
+        if place is None:
             frames = tuple(self._frames[key] for key in frame_ids if key in self._frames)
             self.unresolved |= len(frames) < len(frame_ids)
             stack = Stack(next(self._ids), None, frames or (self._unknown,), "")
-            self._places[frame_ids] = Place(stack, tuple(frame.line for frame in frames), *_phase(frames))
-        return self._places[frame_ids]
+            place = self._places[frame_ids] = Place(stack, tuple(frame.line for frame in frames), *_phase(frames))
+        return place
 
     def enter(self, index: int, op: Op) -> tuple[Site, int | None]:
         """The op's site, and the index of the forward op that it differentiates. Also moves `step` on."""
         place, updates = self.at(op.frames), writes_variable(op.op_type)
         phase = "optimizer" if updates and self._differentiated and place.phase == "forward" else place.phase
-        if not (op.graph_id and not op.name):  # A call comes after its graph's ops, and says nothing of their order.
+        is_call = op.graph_id and not op.name
+        if not is_call:  # A call comes after its graph's ops, and says nothing of their order.
             self._follow_steps(place, phase, updates)
         forward, forward_stack = self._link(index, op, place) or (None, None)
         key = op.op_type, phase, place.stack, forward_stack, place.derivative, op.graph_id
@@ -77,12 +80,13 @@ class Places:
             name = common_name(op.op_type)
             for key in (*op.inputs, *op.outputs):
                 self._forward_ops[name, key] = index, place.stack
-            self._last_link = "", None
+            self._last_derivative = ""
         elif place.derivative:
             name = common_name(place.derivative.removesuffix("Grad"))
             links = (self._forward_ops[name, key] for key in op.inputs if (name, key) in self._forward_ops)
-            self._last_link = name, next(links, self._last_link[1] if self._last_link[0] == name else None)
-            return self._last_link[1]
+            self._last_link = next(links, self._last_link if name == self._last_derivative else None)
+            self._last_derivative = name
+            return self._last_link
         return None
 
 

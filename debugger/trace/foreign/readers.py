@@ -3,8 +3,10 @@
 import heapq
 import itertools
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -15,7 +17,7 @@ from eagerdbg.log.layout import NONFINITE, Owner
 from eagerdbg.protos.debug_event_pb2 import DebugEvent, Execution, SourceFile
 from eagerdbg.trace.catalog import read_frames, read_source_files
 from eagerdbg.trace.foreign.graphs import Graphs
-from eagerdbg.trace.foreign.ops import Op, eager_op
+from eagerdbg.trace.foreign.ops import RELAYED, Op, eager_op
 from eagerdbg.trace.model import UNKNOWN_FRAME, Frame
 from eagerdbg.trace.segments import Events, Segment, describe_losses, map_file
 
@@ -28,7 +30,7 @@ _FRAMEWORK = re.compile(
 _STANDARD_LIBRARY = re.compile(r"[/\\](lib(64)?[/\\]python3[.\d]*t?|Lib)[/\\]")
 
 
-class Reader:
+class Reader(ABC):
     """What a format lacks stays empty."""
 
     def __init__(self, size: int) -> None:
@@ -41,8 +43,8 @@ class Reader:
         self.modes: set[int] = set()  # This and the losses are known after the first pass.
         self.losses: list[str] = []
 
-    def ops(self) -> Iterator[Op]:
-        raise NotImplementedError
+    @abstractmethod
+    def ops(self) -> Iterator[Op]: ...
 
 
 class Dump(Reader):
@@ -61,11 +63,12 @@ class Dump(Reader):
         self.graphs = Graphs(graphs)
         self.settings = {"tensorflow": segments[0].tensorflow_version}
         self._metadata_losses = [loss for segment in segments for loss in segment.losses]
+        self._stacks = set(self.graphs.stacks)  # And those of the executions so far.
         self._ring_full = any(map(_fills_the_ring, [self._executions, *self._traces]))
 
     def ops(self) -> Iterator[Op]:
         # A call is written once it has returned, so the traces just before it are its own.
-        events = heapq.merge(*self._traces, self._executions, key=lambda event: event.wall_time)
+        events = heapq.merge(*self._traces, self._executions, key=attrgetter("wall_time"))
         traces: list[DebugEvent] = []
         lost, count = self._ring_full, 0
         for count, event in enumerate(events, 1):
@@ -76,22 +79,30 @@ class Dump(Reader):
                 self.position = self._executions.position + sum(each.position for each in self._traces)
                 self.modes.add(event.execution.tensor_debug_mode)
                 op = eager_op(event.execution, event.wall_time, lost)
+                self._stacks.add(op.frames)
                 if traces and op.graph_id:
                     yield from _marked(self.graphs.ops(count, traces), lost, visible=False)
                     traces, op.relays, op.follows_loss = [], True, False
                     if any(summary.flags & NONFINITE for summary in op.summaries):
-                        op.inputs.append((count, "", "", -1, 0))  # Stands for what the graph returned.
+                        op.inputs.append((count, "", "", RELAYED, 0))  # Stands for what the graph returned.
                 yield op
                 lost = False
             else:
                 lost = True
         yield from _marked(self.graphs.ops(count + 1, traces), lost, visible=True)  # A session's, or a call that died.
+        self.losses = self._losses(count)
+
+    def _losses(self, records: int) -> list[str]:
         files = [self._executions, *self._traces, *self._definitions]
-        self.losses = self._metadata_losses + [loss for events in files for loss in events.losses]
+        losses = self._metadata_losses + [loss for events in files for loss in events.losses]
         if self._ring_full:
-            self.losses.append(f"TensorFlow kept only the last {RING_SIZE:,} records: set circular_buffer_size=-1")
-        if not count:
-            self.losses.append("the dump has no executions: the program may have died before it wrote them")
+            losses.append(f"TensorFlow kept only the last {RING_SIZE:,} records: set circular_buffer_size=-1")
+        if not records:
+            losses.append("the dump has no executions: the program may have died before it wrote them")
+        # TensorFlow writes a frame only for an op, which gives away a cut between two records, or a smaller ring.
+        if not losses and self.frames.keys() - set().union(*self._stacks):
+            losses.append("executions are missing: the dump has stack frames that none of them uses")
+        return losses
 
 
 def _marked(ops: Iterator[Op], follows_loss: bool, visible: bool) -> Iterator[Op]:

@@ -13,11 +13,13 @@ from eagerdbg.log.layout import CHECKED, KIND_NAMES, NONFINITE
 from eagerdbg.protos import debug_event_pb2 as modes
 from eagerdbg.protos.tensor_pb2 import TensorProto
 from eagerdbg.trace.columns import Column
+from eagerdbg.trace.values import MAX_KEPT_RANK
 
-_DTYPE_NAMES = {number + ref: name for name, number in DTYPE_NUMBERS.items() for ref in (0, 100)}
+_REFERENCE = 100  # TensorFlow adds this to a dtype's number for a reference to a tensor of it.
+_DTYPE_NAMES = {number + ref: name for name, number in DTYPE_NUMBERS.items() for ref in (0, _REFERENCE)}
 _SOME_FLOAT = "float"
 _MAX_SIZE = 1 << 48
-_MAX_RANK = 32
+_MAX_VECTOR_BYTES = 256
 _MAX_FILLED = 1 << 10  # A short list stands for a longer tensor. It is filled up only to this size.
 
 # How each type's elements are stored, and the list that has them when `tensor_content` is empty.
@@ -59,7 +61,8 @@ def summarise_outputs(mode: int, protos: Sequence[TensorProto], outputs: int) ->
 def summarise(mode: int, proto: TensorProto) -> Summary:
     if mode == modes.FULL_TENSOR:
         return _of_values(proto)
-    return _of_vector(mode, proto.SerializeToString()) if proto.ByteSize() < 256 else UNKNOWN
+    encoded = proto.SerializeToString()
+    return _of_vector(mode, encoded) if len(encoded) < _MAX_VECTOR_BYTES else UNKNOWN
 
 
 @lru_cache(maxsize=1 << 14)
@@ -94,27 +97,33 @@ def _flags(counts: Counts) -> int:
 
 def _of_values(proto: TensorProto) -> Summary:
     dtype, shape = _DTYPE_NAMES.get(proto.dtype, "unknown"), tuple(dim.size for dim in proto.tensor_shape.dim)
-    if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) > _MAX_SIZE:
+    if len(shape) > MAX_KEPT_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) > _MAX_SIZE:
         return Summary(dtype)
     size, elements = math.prod(shape), _elements(proto)
-    if elements is None or len(elements) > size or (proto.tensor_content and len(elements) < size):
+    if elements is None or len(elements) > size or (len(elements) < size and proto.tensor_content):
         return Summary(dtype, shape, size) if proto.dtype else UNKNOWN
     if len(elements) < size <= _MAX_FILLED:
         elements = np.pad(elements, (0, size - len(elements)), "edge" if len(elements) else "constant")
     with np.errstate(all="ignore"):
         numbers = np.abs(elements).astype(np.float64) if elements.dtype.kind == "c" else elements.astype(np.float64)
-        counts = Counts(*(int(test(numbers).sum()) for test in (np.isnan, np.isposinf, np.isneginf)))
+        finite = numbers[np.isfinite(numbers)]
+        counts = Counts() if len(finite) == len(numbers) else _count_nonfinite(numbers)
         if len(elements) < size:
             return Summary(dtype, shape, size, _flags(counts))
-        norm = float(numbers[0]) if size == 1 else math.nan if any(counts) else float(np.linalg.norm(numbers))
-        detail = Detail(counts, _profile(numbers[np.isfinite(numbers)]))
+        norm = float(numbers[0]) if size == 1 else math.nan if any(counts) else math.sqrt(numbers @ numbers)
+        detail = Detail(counts, _profile(finite))
     return Summary(dtype, shape, size, _flags(counts), detail, norm, elements.reshape(shape))
+
+
+def _count_nonfinite(numbers: Column) -> Counts:
+    return Counts(*(int(np.count_nonzero(test(numbers))) for test in (np.isnan, np.isposinf, np.isneginf)))
 
 
 def _profile(finite: Column) -> Profile | None:
     if not len(finite):
         return None
-    return Profile(int((finite < 0).sum()), int((finite == 0).sum()), finite.min(), finite.max(), finite.mean())
+    negative, zero = int(np.count_nonzero(finite < 0)), int(np.count_nonzero(finite == 0))
+    return Profile(negative, zero, finite.min(), finite.max(), finite.sum() / len(finite))
 
 
 def _elements(proto: TensorProto) -> Column | None:
@@ -123,8 +132,8 @@ def _elements(proto: TensorProto) -> Column | None:
     if dtype not in _STORAGE:
         return None
     code, field = _STORAGE[dtype]
-    if proto.tensor_content:
-        stored = np.frombuffer(proto.tensor_content, code, len(proto.tensor_content) // np.dtype(code).itemsize)
+    if content := proto.tensor_content:
+        stored = np.frombuffer(content, code, len(content) // np.dtype(code).itemsize)
     else:
         stored = np.array(list(getattr(proto, field))).astype(code)
     match dtype:

@@ -8,11 +8,13 @@ import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from eagerdbg import families
 from eagerdbg.log.layout import INF, MASK, NAN, NEG_INF, NONFINITE, POS_INF, Arrival, Role
 from eagerdbg.trace.columns import MAX_NUMBER
 from eagerdbg.trace.foreign.ops import Key, Op, writes_variable
+from eagerdbg.trace.foreign.summaries import Summary
 from eagerdbg.vocabulary import common_name
 
 _PASS_INFINITIES = families.MOVES | families.SELECTIONS | {"const", "constant"}
@@ -34,6 +36,14 @@ class Stranger:
     parent: Key | None = None
 
 
+class _Unused(NamedTuple):
+    """A non-finite result that no op has taken in."""
+
+    index_: int  # Of the op that made it.
+    visible: bool  # The program could read it.
+    size: int
+
+
 class Survey:
     def __init__(self) -> None:
         self.count = 0
@@ -46,11 +56,10 @@ class Survey:
         self._last_rejection = -1
         self._made: set[Key] = set()
         self._kinds: dict[Key, int] = {}  # Of the non-finite tensors.
-        self._unused: dict[Key, tuple[int, bool, int]] = {}  # Those that no op took in: index, visible, size.
+        self._unused: dict[Key, _Unused] = {}
         self._finite_since_loss: set[tuple[str, tuple[str, ...]]] | None = None
 
     def add(self, op: Op) -> None:
-        name = common_name(op.op_type)
         if op.follows_loss:
             self._finite_since_loss = set()
         for key in op.inputs:
@@ -58,12 +67,17 @@ class Survey:
                 self.strangers[key] = Stranger(op.frames)
         self.keeps_ids = self.keeps_ids and self._continues_ids(op)
         self._made.update(op.outputs)
-        given = [key for key in op.inputs if key in self._kinds]
         made = {key: each for key, each in zip(op.outputs, op.summaries, strict=True) if each.flags & NONFINITE}
+        if not made and self._finite_since_loss is not None:
+            self._finite_since_loss.add((op.op_type, op.frames))
+        if made or self._kinds:
+            self._follow_nonfinite(op, made)
+        self.count += 1
+
+    def _follow_nonfinite(self, op: Op, made: dict[Key, Summary]) -> None:
+        name, given = common_name(op.op_type), [key for key in op.inputs if key in self._kinds]
         if made:
             self._account_for(op, name, _joined([each.flags for each in made.values()]), given)
-        elif self._finite_since_loss is not None:
-            self._finite_since_loss.add((op.op_type, op.frames))
         for key in given:
             self._take_in(op, name, key)
         if name == "unscale" and given:
@@ -71,10 +85,9 @@ class Survey:
         rejected = bool(made) and any(key in self.rejected for key in op.inputs)
         for key, summary in made.items():
             self._kinds[key] = summary.flags & NONFINITE
-            self._unused[key] = self.count, op.visible and not rejected, summary.size
+            self._unused[key] = _Unused(self.count, op.visible and not rejected, summary.size)
         if rejected:
             self.rejected.update(made)
-        self.count += 1
 
     def finish(self) -> None:
         for key, (index, visible, _) in self._unused.items():
@@ -87,22 +100,27 @@ class Survey:
         for key, (index, visible, size) in reversed(self._unused.items()):
             if index < self._last_rejection:
                 break
-            self._unused[key] = index, visible and size == 1, size
+            self._unused[key] = _Unused(index, visible and size == 1, size)
         self._last_rejection = self.count
 
     def _continues_ids(self, op: Op) -> bool:
-        ids = [key for key in (*op.inputs, *op.outputs) if isinstance(key, int) and 0 <= key < MAX_NUMBER]
-        if len(ids) < len(op.inputs) + len(op.outputs):
+        for key in op.inputs:
+            if not (isinstance(key, int) and 0 <= key < MAX_NUMBER):
+                return False
+            self._highest = max(self._highest, key)
+        if not op.outputs:
+            return True
+        first, count = op.outputs[0], len(op.outputs)
+        if not (isinstance(first, int) and self._highest < first <= MAX_NUMBER - count):
             return False
-        results, before = ids[len(op.inputs) :], max([self._highest, *ids[: len(op.inputs)]])
-        self._highest = results[-1] if results else before
-        return not results or (results[0] > before and results == list(range(results[0], results[0] + len(results))))
+        self._highest = first + count - 1
+        return count == 1 or op.outputs == list(range(first, first + count))
 
     def _take_in(self, op: Op, name: str, key: Key) -> None:
         if writes_variable(op.op_type):
             self.marks[self.count].append((key, Role.BUFFER if op.op_type == "AssignVariableOp" else Role.PARAMETER))
         # Testing a lone number, such as the loss, does not make it harmless.
-        if key in self._unused and name not in _USE_NO_VALUES and not (name in _TESTS and self._unused[key][2] == 1):
+        if key in self._unused and name not in _USE_NO_VALUES and not (name in _TESTS and self._unused[key].size == 1):
             del self._unused[key]
 
     def _account_for(self, op: Op, name: str, kinds: int, given: list[Key]) -> None:
@@ -125,7 +143,8 @@ class Survey:
         if donor is not None:
             stranger.arrival, stranger.parent, stranger.flags = Arrival.DERIVED, donor, self._kinds[donor]
             del self._unused[donor]
-            self.rejected.update([key] * (donor in self.rejected))
+            if donor in self.rejected:
+                self.rejected.add(key)
         elif self._finite_since_loss is not None and (op.op_type, op.frames) not in self._finite_since_loss:
             stranger.arrival, stranger.flags = Arrival.CARRIED, kinds
         elif passes_on:

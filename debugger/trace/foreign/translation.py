@@ -1,14 +1,15 @@
 """Writes a foreign trace out in our format, once, in the user's cache."""
 
 import atexit
+import gc
 import hashlib
 import itertools
 import json
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path, PurePath
 
@@ -32,6 +33,7 @@ from eagerdbg.vocabulary import common_name
 
 _OPS_BETWEEN_REPORTS = 4096
 _BUFFER_BYTES = 1 << 20
+_REREAD_FROM_BYTES = 64 << 20  # The ops of a smaller source stay in memory between the two passes.
 
 
 def translated(source: Path, segments: list[Segment], progress: Progress) -> Path:
@@ -46,7 +48,8 @@ def translated(source: Path, segments: list[Segment], progress: Progress) -> Pat
             reader = Dump(segments) if segments else Stream(source)
             for old in home.glob("*/"):
                 shutil.rmtree(old)
-            _translate(reader, home / "draft", progress)
+            with _collector_paused():
+                _translate(reader, home / "draft", progress)
             (home / "draft").rename(home / version)
     return home / version
 
@@ -66,30 +69,47 @@ def _scratch_folder(source: Path) -> Path:
     return Path(folder)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Ops hold no cycles, and looking for some among them would take a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _translate(reader: Reader, folder: Path, progress: Progress) -> None:
-    def one_pass(passes_done: int) -> Iterator[Op]:
-        for index, op in enumerate(reader.ops(), 1):
+    def one_pass(passes_done: int, ops: Iterable[Op]) -> Iterator[Op]:
+        for index, op in enumerate(ops, 1):
             if not index % _OPS_BETWEEN_REPORTS:
-                progress((passes_done * reader.size + reader.position) // 2, reader.size)
+                share = index / survey.count if passes_done else reader.position / reader.size
+                progress(int((passes_done + share) / 2 * reader.size), reader.size)
             yield op
 
-    survey = Survey()
-    for op in one_pass(0):
+    survey, kept = Survey(), []
+    for op in one_pass(0, reader.ops()):
         survey.add(op)
+        if reader.size < _REREAD_FROM_BYTES:
+            kept.append(op)
     survey.finish()
     mode = mode_of(reader.modes)
     writer = _ForeignWriter(folder, events.Header(format_version=FORMAT_VERSION, mode=mode.value), reader)
     with closing(writer.streams):
         translator = _Translator(writer, survey, Places(reader.frames))
-        for index, op in enumerate(one_pass(1)):
+        for index, op in enumerate(one_pass(1, kept or reader.ops())):
             translator.add(index, op)
-        lacks_frames = isinstance(reader, Dump) and translator.places.unresolved
+        losses = list(reader.losses)
+        if isinstance(reader, Dump) and translator.places.unresolved:
+            losses.append("stack frames are missing")
         if mode.checks_health and translator.filtered:
             writer.notes.gaps.add(reason="filtered by op or by dtype")
         if survey.rejected:
             writer.notes.gaps.add(reason="nothing says how often the loss scaler skipped an update")
         writer.notes.end.executions = survey.count
-        writer.notes.end.recorder_error = "; ".join(reader.losses + ["stack frames are missing"] * lacks_frames)
+        writer.notes.end.recorder_error = "; ".join(losses)
         writer.flush()
 
 
