@@ -28,6 +28,11 @@ def computation_names(trace: Trace) -> dict[str, str]:
     return {graph.graph_id: graph.name for graph in trace.notes.graphs if graph.kind == SNAPSHOT}
 
 
+def has_compiled_regions(trace: Trace) -> bool:
+    """Whether ops ran that the trace does not list. A computation of the engine records its own."""
+    return any(site.graph_id and not site.graph_id.startswith("engine") for site in trace.notes.sites)
+
+
 def read_computation(trace: Trace, graph_id: str) -> RecordedComputation | None:
     """None for a graph that is not the engine's. A damaged snapshot raises `SnapshotError`."""
     contents = {graph.kind: graph.content for graph in trace.notes.graphs if graph.graph_id == graph_id}

@@ -1,22 +1,33 @@
 """A memory report, for people."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from eagerdbg.analysis.memory import Buffer, DeviceMemory, MemoryReport, Pile, Pinned, Share
-from eagerdbg.analysis.wording import line_of, op_phrase, plural
-from eagerdbg.render.console import labelled, plain
+from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
+from eagerdbg.log.layout import Owner
+from eagerdbg.render.console import file_line, labelled, plain
 from eagerdbg.render.explanation import render_site
+from eagerdbg.text import plural
+from eagerdbg.trace.model import Site
 
 DEFAULT_TOP = 5
 _BARS = "▁▂▃▄▅▆▇█"
 _POINTS_PER_BAR = 2
 
-Row = tuple[str, RenderableType]
+_Row = tuple[str, RenderableType]
+
+
+class _Entry(NamedTuple):
+    """A line of one of the lists."""
+
+    nbytes: int
+    words: list[str]
+    buffers: int | None = None
 
 
 def size(nbytes: float) -> str:
@@ -39,67 +50,73 @@ def render_memory(report: MemoryReport, top: int = DEFAULT_TOP) -> RenderableTyp
 
 def _headline(device: DeviceMemory, report: MemoryReport) -> Text:
     peak = f"{'inferred peak' if report.inferred else 'peak'} {size(device.peak_bytes)}"
-    where = (f" on {device.device}" if device.device else "") + (
-        "" if report.rank is None else f" of rank {report.rank}"
-    )
+    on = f" on {device.device}" if device.device else ""
+    rank = "" if report.rank is None else f" of rank {report.rank}"
     place = device.peak
-    return plain(f"{peak}{where} in step {place.step}, at {op_phrase(place.site)} (#{place.index})", "bold")
+    return plain(f"{peak}{on}{rank} in step {place.step}, at {op_phrase(place.site)} (#{place.index})", "bold")
 
 
-def _rows(device: DeviceMemory, inferred: bool, top: int) -> Iterator[Row]:
+def _rows(device: DeviceMemory, inferred: bool, top: int) -> Iterator[_Row]:
     yield "line", render_site(device.peak.site)
     yield "timeline", _timeline(device)
-    piles = [
-        pile for pile in device.piles if all(pile.oldest.place.site is not x.base.place.site for x in device.pinned)
-    ]
-    for pile in piles[:top]:
-        yield "piles up", _pile(pile)
-    yield from _rest(piles[top:])
-    for pinned in device.pinned[:top]:
-        yield "pinned", _pinned(pinned)
-    yield from _rest(device.pinned[top:])
-
-    def shares(found: Sequence[Share], cells: list[list[str]], noun: str) -> RenderableType:
-        rows = [(each.nbytes, plural(each.buffers, "buffer"), *rest) for each, rest in zip(found, cells, strict=False)]
-        return _table(rows, device.peak_bytes, len(found), noun)
-
-    yield "by kind", shares(device.by_kind, [[each.label] for each in device.by_kind], "kinds")
-    yield "by line", shares(device.by_line, [[x.label, _code(x.example)] for x in device.by_line[:top]], "lines")
-    if any(each.label for each in device.by_module):
-        yield "by module", shares(device.by_module, [[x.label or "(none)"] for x in device.by_module[:top]], "modules")
-    largest = [(each.nbytes, "", str(each.spec), _origin(each)) for each in device.largest[:top]]
-    yield "largest", _table(largest, device.peak_bytes, device.alive, "buffers")
+    if not inferred:
+        yield from _kept_too_long(device, top)
+    yield from _alive_at_peak(device, top)
     plan = device.plan
     ratio = f", {plan.nbytes / device.peak_bytes:.2f} times the peak" if device.peak_bytes else ""
-    yield (
-        "arena",
-        plain(f"{size(plan.nbytes)}{ratio}, for the {plural(plan.buffers, 'buffer')} of #{plan.first} to #{plan.last}"),
-    )
+    planned = f"for the {plural(plan.buffers, 'buffer')} of #{plan.first} to #{plan.last}"
+    yield "arena", plain(f"{size(plan.nbytes)}{ratio}, {planned}")
     if not inferred:
         yield "needed", plain(f"{size(device.needed_bytes)} if each buffer were freed right after its last use")
 
 
-def _table(rows: Sequence[Sequence[Any]], peak: int, total: int, noun: str) -> RenderableType:
-    """Each row is a size, a count and some words."""
+def _kept_too_long(device: DeviceMemory, top: int) -> Iterator[_Row]:
+    if not device.piles and not device.pinned:
+        yield "piles up", Text.assemble(("no tensors", "green"), ("  (autograd's graph nodes are not counted)", "dim"))
+    pinned_sites = {pinned.base.place.site for pinned in device.pinned}  # Their pile is the lesser half of the story.
+    piles = [pile for pile in device.piles if pile.oldest.place.site not in pinned_sites]
+    yield from (("piles up", _pile(pile)) for pile in piles[:top])
+    yield from _rest(piles[top:])
+    yield from (("pinned", _pinned(pinned)) for pinned in device.pinned[:top])
+    yield from _rest(device.pinned[top:])
+
+
+def _alive_at_peak(device: DeviceMemory, top: int) -> Iterator[_Row]:
+    def entry(share: Share, *words: str) -> _Entry:
+        return _Entry(share.nbytes, [*words], share.buffers)
+
+    peak = device.peak_bytes
+    kinds = [entry(each, "modules' buffers" if each.label == "buffers" else each.label) for each in device.by_kind]
+    yield "by kind", _table(kinds, peak, len(kinds), "kind")
+    lines = [entry(each, each.label, each.example.place.site.stack.telling_frame.code) for each in device.by_line[:top]]
+    yield "by line", _table(lines, peak, len(device.by_line), "line")
+    if any(each.label for each in device.by_module):
+        modules = [entry(each, _module(each.label)) for each in device.by_module[:top]]
+        yield "by module", _table(modules, peak, len(device.by_module), "module")
+    largest = [_Entry(each.nbytes, [str(each.spec), _origin(each)]) for each in device.largest[:top]]
+    yield "largest", _table(largest, peak, device.alive, "buffer")
+
+
+def _table(entries: Sequence[_Entry], peak: int, total: int, noun: str) -> RenderableType:
     table = Table.grid(padding=(0, 2))
-    has_counts = any(row[1] for row in rows)
-    for _ in range(2 + has_counts):
-        table.add_column(justify="right", no_wrap=True)
-    for nbytes, count, *words in rows:
-        numbers = [size(nbytes), f"{nbytes / peak:.0%}", *[count] * has_counts]
-        table.add_row(*map(plain, [*numbers, *words]))
-    return table if len(rows) == total else Group(table, plain(f"{len(rows)} of {total:,} {noun}", "dim"))
+    for entry in entries:
+        count = [] if entry.buffers is None else [plural(entry.buffers, "buffer")]
+        numbers = [size(entry.nbytes), f"{entry.nbytes / peak:.0%}", *count]
+        while len(table.columns) < len(numbers):
+            table.add_column(justify="right", no_wrap=True)
+        table.add_row(*map(plain, [*numbers, *entry.words]))
+    return table if len(entries) == total else Group(table, plain(f"{len(entries)} of {plural(total, noun)}", "dim"))
 
 
-def _code(buffer: Buffer) -> str:
-    stack = buffer.place.site.stack
-    return (stack.model_frame or stack.user_frame).code
+def _module(path: str) -> str:
+    """The layers of a `Sequential` are called 0, 1 and so on, which alone would read as a count."""
+    return f"module {path}" if path.isdecimal() else path or "(none)"
 
 
 def _origin(buffer: Buffer) -> str:
     site = buffer.place.site
-    made = f"{op_phrase(site) if site.op_type else 'first seen'} at {line_of(site.stack)}"
-    return buffer.name or made + (f" ({buffer.module})" if buffer.module else "")
+    made = op_at_line(site) if site.op_type else f"first seen at {line_of(site.stack)}"
+    return buffer.name or made + (f" ({_module(buffer.module)})" if buffer.module else "")
 
 
 def _timeline(device: DeviceMemory) -> Text:
@@ -111,17 +128,25 @@ def _timeline(device: DeviceMemory) -> Text:
 
 
 def _pile(pile: Pile) -> Text:
-    rounds = f"{pile.rounds:,} steps from step {pile.oldest.place.step}"
-    if pile.unit == "call":
-        rounds = f"{pile.rounds:,} calls of the model in step {pile.oldest.place.step}"
-    what = f"{size(pile.nbytes / pile.rounds)} more with each {pile.unit}, {size(pile.nbytes)} over {rounds}"
-    kept = f"the {pile.oldest.spec} from {_origin(pile.oldest)} is kept"
-    if pile.attached:
-        saved = f"with the results of {plural(pile.upstream, 'earlier op')}"
-        kept += f", and seems to hold its autograd graph, {saved if pile.upstream else 'whose nodes are not counted'}"
-    return Text("\n").join(
-        [plain(what, "bold yellow"), plain(kept), render_site(pile.oldest.place.site), _fix(pile.fix)]
-    )
+    oldest = pile.oldest
+    rounds = "steps from step" if pile.unit == "step" else "calls of the model in step"
+    growth = f"{size(pile.nbytes / pile.rounds)} more with each {pile.unit}"
+    what = f"{growth}, {size(pile.nbytes)} over {pile.rounds:,} {rounds} {oldest.place.step}"
+    kept = f"the {oldest.spec if oldest.spec.shape else 'number'} from {_origin(oldest)} is kept"
+    saved = f"the results of {plural(pile.upstream, 'earlier op')}"
+    if pile.running_total:
+        kept += f"{f', with {saved},' if pile.upstream else ''} by the autograd graph of this running total"
+    elif pile.attached:
+        kept += ", and seems to hold its autograd graph, "
+        kept += f"with {saved}" if pile.upstream else "whose nodes are not counted"
+    site = (pile.running_total or oldest.place).site
+    return Text("\n").join([plain(what, "bold yellow"), plain(kept), render_site(site), *_caller(site), _fix(pile.fix)])
+
+
+def _caller(site: Site) -> list[Text]:
+    """A function that returns a tensor is seldom the one that keeps it."""
+    callers = [frame for frame in site.stack.frames if frame.owner is Owner.USER][-2:-1]
+    return [plain(f"called from {file_line(frame.file, frame.line)}  {frame.code}", "dim") for frame in callers]
 
 
 def _pinned(pinned: Pinned) -> Text:
@@ -135,6 +160,6 @@ def _fix(text: str) -> Text:
     return plain(f"fix: {text}", "green")
 
 
-def _rest(hidden: Sequence[Pile | Pinned]) -> Iterator[Row]:
+def _rest(hidden: Sequence[Pile | Pinned]) -> Iterator[_Row]:
     if hidden:
         yield "", plain(f"and {len(hidden):,} more, with {size(sum(each.nbytes for each in hidden))}", "dim")

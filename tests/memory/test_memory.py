@@ -152,6 +152,34 @@ def test_losses_that_hold_their_activations(tmp_path, keep, where, unit, rounds)
     assert pile.attached and pile.nbytes > rounds * 4 * 32 * KIB
 
 
+@pytest.mark.parametrize("keep", ["total += {}", "total = total + {}", "total = 0.9 * total + 0.1 * {}"])
+@pytest.mark.parametrize("metric", ["(out - 1).pow(2).mean()", "(out - 1).pow(2).mean().log10()"])
+def test_a_running_total_of_a_metric_holds_what_its_graph_saved(tmp_path, keep, metric):
+    found = memory(trained(tmp_path, f"metric = {metric}\n    {keep.format('metric')}  # cause"))
+    (pile,) = found.main.piles
+    assert pile.attached and pile.nbytes >= 12 * 32 * KIB
+    assert pile.running_total.site.stack.user_frame.line == line_marked(tmp_path / "train.py")
+    assert "# cause" in shown(found) and "`.item()`" in shown(found)
+
+
+def test_a_list_of_attached_metrics_is_shown_with_the_call_that_keeps_them(tmp_path):
+    found = memory(trained(tmp_path, "error = lambda: (out - 1).pow(2).mean()\n    kept.append(error())"))
+    (pile,) = found.main.piles
+    assert (pile.attached, pile.running_total, pile.upstream) == (True, None, 1)
+    assert "kept.append(error())" in shown(found)
+
+
+def test_a_total_beside_a_list_of_detached_errors_holds_no_graph(tmp_path):
+    (pile,) = memory(trained(tmp_path, "kept.append(out.detach() - 1); total += kept[-1].sum()")).main.piles
+    assert not pile.attached
+
+
+def test_the_statistics_of_a_batch_norm_are_no_running_total(tmp_path):
+    each_step = "kept.append(out); norm = norm if step else nn.BatchNorm1d(128); norm(out)"
+    (pile,) = memory(trained(tmp_path, each_step)).main.piles
+    assert pile.running_total is None
+
+
 def test_detached_outputs_pile_up_without_a_graph(tmp_path):
     (pile,) = memory(trained(tmp_path, "kept.append(out.detach())")).main.piles
     assert (line(pile.oldest), pile.nbytes) == (line_marked(tmp_path / "train.py", "# model"), 12 * 32 * KIB)
@@ -170,8 +198,8 @@ def test_detached_outputs_pile_up_without_a_graph(tmp_path):
     ],
 )
 def test_what_is_bounded_or_small_is_no_finding(tmp_path, each_step):
-    found = memory(trained(tmp_path, each_step, "total += cross_entropy(model(x), y).item()")).main
-    assert (found.piles, found.pinned) == ([], [])
+    found = memory(trained(tmp_path, each_step, "total += cross_entropy(model(x), y).item()"))
+    assert (found.main.piles, found.main.pinned) == ([], []) and "no tensor" in shown(found)
 
 
 def test_a_recurrent_loop_is_no_pile(tmp_path):

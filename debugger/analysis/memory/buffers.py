@@ -105,11 +105,6 @@ class Buffers:
         sites = self.trace.catalog.site_messages
         return Lookup({number: PHASES.index(site.phase) for number, site in sites.items() if site.phase in PHASES}, -1)
 
-    @cached_property
-    def step_starts(self) -> Column:
-        steps = self.trace.ops["step"]
-        return np.flatnonzero(np.append(True, steps[1:] != steps[:-1]))
-
     def marked(self, *roles: Role) -> tuple[Column, Column]:
         """The rows of the marks with these roles, and their buffers."""
         marks = self.trace.tables["marks"]
@@ -155,7 +150,7 @@ class Buffers:
         starts = self.start[outside]
         resumes = np.unique(rows_at(trace, np.array([0, *(gap.index for gap in trace.notes.gaps)], np.int64)))
         resumed = resumes[resumes.searchsorted(starts, "right") - 1]
-        step_start = self.step_starts[self.step_starts.searchsorted(starts, "right") - 1]
+        step_start = trace.step_starts[trace.step_starts.searchsorted(starts, "right") - 1]
         # A batch that is first seen after a gap is as likely to be new, and has no name.
         is_carried = sightings(trace, self.first[outside], "arrival") == Arrival.CARRIED
         is_old = is_carried & np.isin(self.role[outside], (Role.PARAMETER, Role.BUFFER))

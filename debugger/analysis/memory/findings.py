@@ -42,19 +42,31 @@ class Pile(NamedTuple):
     nbytes: int
     rounds: int
     unit: str  # What a round is: "step", or "call" of the model.
-    attached: bool  # It seems to have its autograd graph still.
-    upstream: int  # How many other ops' results pile up with it for that reason.
+    upstream: int  # How many other ops' results pile up with it, because its graph holds them.
+    attached: bool = False  # It seems to have its autograd graph still.
+    running_total: Place | None = None  # The op that joins each round's graph to the last one's.
 
     @property
     def fix(self) -> str:
+        if self.running_total:
+            return "add `.item()` or `.detach()` of the value to the total; evaluate under `no_grad()`"
         if self.attached:
             return "if you append or sum this tensor, keep `.item()` or `.detach()`; evaluate under `no_grad()`"
         return "unless you mean to collect them, keep a running total or write them out"
 
     def as_json(self) -> Json:
-        facts = {name: value for name, value in self._asdict().items() if name not in ("oldest", "nbytes")}
-        sizes = {"bytes": self.nbytes, "bytes_per_round": self.nbytes // self.rounds}
-        return {**self.oldest.as_json(), **facts, **sizes, "fix": self.fix}
+        return {
+            **self.oldest.as_json(),
+            "buffers": self.buffers,
+            "bytes": self.nbytes,
+            "bytes_per_round": self.nbytes // self.rounds,
+            "rounds": self.rounds,
+            "unit": self.unit,
+            "attached": self.attached,
+            "upstream": self.upstream,
+            "running_total": self.running_total and self.running_total.as_json(),
+            "fix": self.fix,
+        }
 
 
 class Pinned(NamedTuple):

@@ -6,17 +6,18 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from eagerdbg.analysis.bulk import blocks, groups
+from eagerdbg.analysis.computations import has_compiled_regions
 from eagerdbg.analysis.memory.buffers import Buffers
 from eagerdbg.analysis.memory.findings import Buffer, DeviceMemory, MemoryReport, Moment, Plan, Share
 from eagerdbg.analysis.memory.lifetimes import Rows
 from eagerdbg.analysis.memory.piles import find_piles
 from eagerdbg.analysis.memory.views import find_pinned
 from eagerdbg.analysis.places import Place
-from eagerdbg.analysis.wording import line_of, plural
+from eagerdbg.analysis.wording import line_of
 from eagerdbg.engine.arena import arena_size, plan_arena
 from eagerdbg.errors import EagerdbgError
-from eagerdbg.text import parse_steps
-from eagerdbg.trace.columns import Column, is_dense
+from eagerdbg.text import parse_steps, plural
+from eagerdbg.trace.columns import Column
 from eagerdbg.trace.trace import Trace
 
 TIMELINE_POINTS = 120
@@ -63,7 +64,7 @@ def _rows_of_steps(trace: Trace, step: str | int | None) -> Rows:
     rows = np.flatnonzero((steps >= first) & (steps < end))
     if not len(rows):
         raise EagerdbgError(f"no step {step} was recorded: the trace has steps from {steps.min()} to {steps.max()}")
-    return slice(rows[0], rows[-1] + 1) if is_dense(rows) else rows
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
 
 
 def _device_memory(buffers: Buffers, device: str, rows: Rows, top: int) -> DeviceMemory:
@@ -117,8 +118,7 @@ def _alike(buffers: Buffers, alive: Column) -> list[Share]:
 
 
 def _line_key(buffer: Buffer) -> Hashable:
-    stack = buffer.place.site.stack
-    frame = stack.model_frame or stack.user_frame
+    frame = buffer.place.site.stack.telling_frame
     return frame.file, frame.line
 
 
@@ -134,7 +134,7 @@ def _shares(parts: Sequence[Share], key: Callable[[Buffer], Hashable], label: Ca
 
 def _plan(buffers: Buffers, device: str, row: int) -> Plan:
     """For the step of the peak. What lives through all of it needs no planning, and lies at the bottom."""
-    bounds = np.append(buffers.step_starts, len(buffers.trace))
+    bounds = np.append(buffers.trace.step_starts, len(buffers.trace))
     position = np.searchsorted(bounds, row, side="right")
     first, end = bounds[position - 1 : position + 1].tolist()
     among = buffers.alive_in(device, first, end)
@@ -172,6 +172,6 @@ def _caveats(buffers: Buffers) -> list[str]:
             "some steps are not in the trace: the peak may lie in them, and what they allocated counts only if a "
             "recorded op uses it. Record without --steps, --every, --keep-steps and --watch, within --budget"
         )
-    if any(site.graph_id and not site.graph_id.startswith("engine") for site in trace.notes.sites):
+    if has_compiled_regions(trace):
         caveats.append("the temporaries inside compiled code are not counted: `eagerdbg run --eager` runs it op by op")
     return [*caveats, *trace.losses]

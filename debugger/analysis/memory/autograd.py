@@ -1,0 +1,123 @@
+"""Evidence that a pile holds an autograd graph. A trace has the data flow and the frees, but not the graph itself."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from eagerdbg.analysis.bulk import Lookup, are_differentiated, rows_where
+from eagerdbg.analysis.memory.buffers import Buffers
+from eagerdbg.trace.columns import Column, find_row, spans, take_rows
+
+_WITH_AUTOGRAD = ("aten.", "engine.")  # A NumPy array or a TensorFlow tensor holds no graph.
+_MAX_WALK = 200_000  # Ops.
+_ANCESTORS = 32  # Ops behind a tensor, among which one that was differentiated shows that it has a graph.
+
+
+class _Op(NamedTuple):
+    """Its tensors are given as their buffers, each with its maker."""
+
+    row: int
+    site: int
+    operands: dict[int, int]
+    results: dict[int, int]
+
+
+def feeding_heaps(buffers: Buffers, heaps: Mapping[int, Column]) -> dict[int, list[int]]:
+    """Each heap that feeds no other, with those that feed it. Autograd holds just such ancestors of a tensor.
+
+    A heap is the buffers of one maker that are alive together, and goes by that maker.
+    """
+    head_of: dict[int, int] = {}  # By heap.
+    feeds: dict[int, int] = {}  # By buffer: the heap that is computed from it.
+    for op in _forward_ops(buffers, _last_rounds(buffers, heaps)[::-1]):
+        head = next((feeds[buffer] for buffer in op.results if buffer in feeds), None)
+        if head is None and op.site in heaps:
+            head = head_of.get(op.site, op.site)
+        if head is not None:
+            for buffer, maker in (op.results | op.operands).items():
+                feeds.setdefault(buffer, head)
+                if maker in heaps:
+                    head_of.setdefault(maker, head)
+
+    graphs: dict[int, list[int]] = {heap: [] for heap in heaps if head_of.get(heap, heap) == heap}
+    for heap, head in head_of.items():
+        if head != heap:
+            graphs[head].append(heap)
+    return graphs
+
+
+def detached_buffers(buffers: Buffers) -> Column:
+    """Those that the program detached. What it then computes has the tensor itself as its operand, not the alias."""
+    trace, sites = buffers.trace, buffers.trace.catalog.site_messages
+    detaches = Lookup({at: "detach" in site.op_type and site.phase != "backward" for at, site in sites.items()}, False)
+    rows = rows_where(len(trace), lambda block: detaches[trace.ops["site"][block]] & (trace.ops["outputs"][block] > 0))
+    owners = buffers.owner[trace.tensor_rows(trace.ops["first_output"][rows])]
+    # Autograd too detaches a result in order to save it, but does so at once and from the same place.
+    stacks = Lookup({at: site.stack for at, site in sites.items()})
+    return np.unique(owners[stacks[buffers.sites(rows)] != stacks[buffers.sites(buffers.born(owners))]])
+
+
+def may_hold_graph(buffers: Buffers, buffer: int, detached: Column) -> bool:
+    maker = buffers.trace.catalog.site(buffers.sites(buffers.born(np.array([buffer]))).item())
+    return maker.op_type.startswith(_WITH_AUTOGRAD) and find_row(detached, buffer) is None
+
+
+def follows_differentiated_op(buffers: Buffers, buffer: int, detached: Column) -> bool:
+    """Whether it was computed, with no detach on the way, from a result that a backward pass went through."""
+    trace = buffers.trace
+    pending, indexes = deque([int(trace.tensors["id"][buffers.first[buffer]])]), list[int]()
+    while pending and len(indexes) < _ANCESTORS:
+        tensor = trace.tensor(pending.popleft())
+        producer = trace.producer(tensor)
+        if producer is None or producer.site.phase != "forward":
+            continue
+        if find_row(detached, int(buffers.owner[trace.tensor_row(tensor.id)])) is None:
+            indexes.append(producer.index)
+            pending += producer.inputs
+    return bool(are_differentiated(trace, trace.rows_of(np.array(indexes, np.int64))).any())
+
+
+def running_total(buffers: Buffers, heap: Column, detached: Column) -> int | None:
+    """The row of an op that carries the heap's values from one round into the next, as `total += loss` does."""
+    births = buffers.born(heap)
+    first, second, third = np.unique(births)[-3:].tolist()
+    flowing, sites = set(heap[births == first].tolist()), dict[int, int]()
+    for op in _forward_ops(buffers, np.arange(first, min(third, first + _MAX_WALK))):
+        if flowing.isdisjoint(op.operands):
+            continue
+        if sites.setdefault(op.site, op.row) < second <= op.row:
+            return op.row
+        # A batch norm keeps the running statistics, which it writes but did not make, out of the graph.
+        is_norm = buffers.trace.catalog.site(op.site).name == "batch_norm"
+        results = [buffer for buffer, maker in op.results.items() if maker == op.site or not is_norm]
+        flowing.update(buffer for buffer in results if find_row(detached, buffer) is None)
+    return None
+
+
+def _last_rounds(buffers: Buffers, heaps: Mapping[int, Column]) -> Column:
+    """The rows that lie between the last two births of any heap, both included."""
+    pieces, reached = [], 0
+    for first, last in sorted(np.unique(buffers.born(heap))[-2:].tolist() for heap in heaps.values()):
+        pieces.append(np.arange(max(first, reached), min(last + 1, len(buffers.trace))))
+        reached = max(reached, last + 1)
+    return np.concatenate(pieces)[-_MAX_WALK:]
+
+
+def _forward_ops(buffers: Buffers, rows: Column) -> Iterator[_Op]:
+    rows = rows[buffers.in_phase(rows, "data", "forward")]
+    ops = take_rows(buffers.trace.ops, rows)
+    operands = _buffers_by_op(buffers, buffers.trace.operands_of(ops), ops["inputs"])
+    results = _buffers_by_op(buffers, spans(ops["first_output"], ops["outputs"]), ops["outputs"])
+    return map(_Op, rows.tolist(), ops["site"].tolist(), operands, results)
+
+
+def _buffers_by_op(buffers: Buffers, ids: Column, counts: Column) -> list[dict[int, int]]:
+    """For each op, the buffers of its `counts` tensors among `ids`, with their makers."""
+    by_op: list[dict[int, int]] = [{} for _ in counts]
+    tensors = buffers.trace.tensor_rows(ids)
+    owners, ops = buffers.owner[tensors[tensors >= 0]], np.repeat(np.arange(len(counts)), counts)[tensors >= 0]
+    for op, buffer, maker in zip(ops.tolist(), owners.tolist(), buffers.maker(owners).tolist(), strict=True):
+        by_op[op][buffer] = maker
+    return by_op
