@@ -10,9 +10,9 @@ from textual.binding import BindingType
 from textual.containers import Container
 from textual.screen import Screen
 
-from eagerdbg.analysis.wording import plural
 from eagerdbg.render.console import plain
 from eagerdbg.render.overview import process_name
+from eagerdbg.text import plural
 from eagerdbg.tui import keys, theme
 from eagerdbg.tui.dialogs import Chooser, Sheet, render_keys
 from eagerdbg.tui.jobs import Jobs

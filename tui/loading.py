@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from eagerdbg.analysis.explain import Explanation, explain_run
-from eagerdbg.analysis.places import Place
+from eagerdbg.analysis.processes import blamed_process, chain_in
 from eagerdbg.trace.model import Json
 from eagerdbg.trace.overview import overview
-from eagerdbg.trace.processes import open_processes, working_processes
+from eagerdbg.trace.processes import open_processes
 from eagerdbg.trace.trace import Trace
 from eagerdbg.tui.cells import Widths, measure
 from eagerdbg.tui.jobs import Jobs
@@ -136,17 +136,6 @@ class Loader:
 
 def _explained(reading: Reading) -> Reading:
     explanation = explain_run(reading.traces)
-    working = working_processes(reading.traces)
-    places = [each.place for each in (explanation.cause, *explanation.path) if each]
-    chains = {
-        trace.folder: sorted({place.index for place in places if len(working) == 1 or _ran_in(trace, place)})
-        for trace in working
-    }
-    culprit = min(working, key=lambda trace: (trace.rank != explanation.rank, not chains[trace.folder])).folder
-    facts = overview(*reading.traces)
+    chains = {trace.folder: chain_in(trace, reading.traces, explanation) for trace in reading.traces}
+    culprit, facts = blamed_process(reading.traces, explanation).folder, overview(*reading.traces)
     return replace(reading, explanation=explanation, facts=facts, judged=True, culprit=culprit, chains=chains)
-
-
-def _ran_in(trace: Trace, place: Place) -> bool:
-    """A fault may pass through several ranks, whose indexes overlap. Their sites are distinct objects."""
-    return trace.row_of(place.index) is not None and trace.execution(place.index).site is place.site

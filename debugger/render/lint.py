@@ -7,9 +7,9 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from eagerdbg.analysis.lint import Finding, LintReport
-from eagerdbg.analysis.wording import plural
 from eagerdbg.render.console import file_line, labelled, plain
 from eagerdbg.render.explanation import render_site
+from eagerdbg.text import plural
 
 KINDS = {
     "exact": "the same function",
@@ -18,7 +18,7 @@ KINDS = {
     "changes": "this changes the maths slightly",
 }
 _STYLES = {"unstable": "bold red", "unknown": "bold yellow", "stable": "bold green"}
-_HIGH, _MEDIUM = 0.6, 0.25
+_LEVELS = [(0.6, "high", "red"), (0.25, "medium", "yellow"), (0.0, "low", "dim")]  # Each from this risk up.
 
 
 def render_lint(report: LintReport) -> RenderableType:
@@ -26,8 +26,9 @@ def render_lint(report: LintReport) -> RenderableType:
     parts: list[RenderableType] = [plain(verdict + report.summary, _STYLES[report.verdict])]
     for finding in report.findings:
         parts += [Text(), _headline(finding), labelled(_rows(finding))]
-    notes = [plain(note, "dim") for note in report.notes]
-    return Group(*parts, *[Text()] * bool(notes and report.findings), *notes)
+    if report.findings and report.notes:
+        parts.append(Text())
+    return Group(*parts, *(plain(note, "dim") for note in report.notes))
 
 
 def _headline(finding: Finding) -> Text:
@@ -36,8 +37,7 @@ def _headline(finding: Finding) -> Text:
     elif finding.nonfinite:
         level = plain("has failed", "bold red")
     else:
-        word, style = ("high", "red") if finding.risk >= _HIGH else ("low", "dim")
-        word, style = ("medium", "yellow") if _MEDIUM <= finding.risk < _HIGH else (word, style)
+        word, style = next((word, style) for least, word, style in _LEVELS if finding.risk >= least)
         level = plain(f"{word} risk ({finding.risk:.2f})", style)
     return Text.assemble(plain(finding.rule, "bold"), "  ", level)
 
@@ -49,5 +49,6 @@ def _rows(finding: Finding) -> Iterator[tuple[str, RenderableType]]:
     yield "found", Text.assemble(plain(finding.pattern), plain(f"  (with {others})" if others else "", "dim"))
     kind = KINDS.get(finding.kind, finding.kind)
     yield "fix", Text.assemble(plain(finding.fix, "green"), plain(f"  ({kind})" if kind else "", "dim"))
-    ran = f"ran {plural(finding.count, 'time')}; see #{finding.execution.index}"
+    rank = "" if finding.rank is None else f" on rank {finding.rank}"
+    ran = f"ran {plural(finding.count, 'time')}; see #{finding.execution.index}{rank}"
     yield "seen", plain(f"{finding.evidence}; {ran}" if finding.evidence else ran)

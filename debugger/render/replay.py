@@ -1,26 +1,31 @@
 """A replay, for people."""
 
+import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from eagerdbg.analysis.lint.matches import is_written_by_hand
+from eagerdbg.analysis.lifting.calls import is_written_by_hand
 from eagerdbg.analysis.replay import OpError, Replay, Trial
-from eagerdbg.analysis.replay.findings import Finiteness, is_upstream_gradient
-from eagerdbg.analysis.wording import line_of, number, plural
+from eagerdbg.analysis.replay.findings import Finiteness
+from eagerdbg.analysis.wording import line_of, number
 from eagerdbg.render.console import labelled, plain
 from eagerdbg.render.explanation import render_site
 from eagerdbg.render.lint import KINDS
+from eagerdbg.text import plural
 
 _STYLES = {"precision": "bold red", "formula": "bold red", "unknown": "bold yellow"}
 _LAST_OPS = 6
+_UNLIMITED = 10_000
 
 
 def render_replay(result: Replay) -> RenderableType:
     verdict = "unknown: " if result.verdict == "unknown" else ""
-    headline = plain(verdict + result.summary, _STYLES.get(result.verdict, "bold green"))
+    rank = "" if result.rank is None else f", on rank {result.rank}"
+    headline = plain(verdict + result.summary + rank, _STYLES.get(result.verdict, "bold green"))
     rows = list(_rows(result))
     return Group(headline, labelled(rows)) if rows else headline
 
@@ -29,7 +34,7 @@ def _rows(result: Replay) -> Iterator[tuple[str, RenderableType]]:
     if result.execution is not None:
         yield "line", render_site(result.execution.site)
     if result.ops:
-        yield "ops", _table(result)
+        yield "ops", _ops(result)
     if result.first_beyond_tolerance and result.verdict in ("precision", "finite"):
         yield "lost", plain(_loss(result.first_beyond_tolerance))
     if result.rewrite is not None:
@@ -40,24 +45,53 @@ def _rows(result: Replay) -> Iterator[tuple[str, RenderableType]]:
         yield "try", plain(result.advice)
 
 
-def _table(result: Replay) -> RenderableType:
+def _ops(result: Replay) -> RenderableType:
     first = result.first_beyond_tolerance
-    table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
-    for title in ("op", "line", "recorded", "in float64", "error"):
-        table.add_column(plain(title), overflow="fold", no_wrap=title not in ("op", "line"))
-    telling = [op for op in result.ops if not is_upstream_gradient(op.execution, result.ops[-1].execution)][-_LAST_OPS:]
-    shown = [op for op in result.ops if op is first or op in telling]
-    for op in shown:
-        site = op.execution.site
-        values = ("" if each is None else number(each) for each in (op.recorded, op.in_float64))
-        cells = [
-            f"#{op.execution.index} {site.name}",
-            line_of(site.own_stack if is_written_by_hand(site) else site.stack),
-            *values,
-            f"{op.error:.1e}",
-        ]
-        table.add_row(*map(plain, cells), style="yellow" if op is first else "")
-    return Group(table, plain("; ".join(_legend(result, shown)), "dim"))
+    last = [op for op in result.ops if not op.only_scales][-_LAST_OPS:]
+    shown = [op for op in result.ops if op is first or op in last]
+    return Group(_OpsTable(shown, first), plain("; ".join(_legend(result, shown)), "dim"))
+
+
+class _OpsTable(NamedTuple):
+    """Where the width does not allow a column for the lines, each heads the ops that ran on it."""
+
+    ops: list[OpError]
+    marked: OpError | None
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        wide = self._table(lines_in_column=True)
+        fits = console.measure(wide, options=options.update_width(_UNLIMITED)).maximum <= options.max_width
+        yield wide if fits else self._table(lines_in_column=False)
+
+    def _table(self, lines_in_column: bool) -> Table:
+        table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
+        for title in ("op", "line") if lines_in_column else ("op",):
+            table.add_column(title, overflow="fold")
+        for title in ("recorded", "in float64", "error"):
+            table.add_column(title, no_wrap=True)
+        for line, ops in itertools.groupby(self.ops, _line):
+            if not lines_in_column:
+                table.add_row(plain(line, "cyan"))
+            for op in ops:
+                name = f"#{op.execution.index} {op.execution.site.name}"
+                cells = [*([name, line] if lines_in_column else [f" {name}"]), *_values(op), f"{op.error:.1e}"]
+                table.add_row(*map(plain, cells), style="yellow" if op is self.marked else "")
+        return table
+
+
+def _line(op: OpError) -> str:
+    site = op.execution.site
+    return line_of(site.own_stack if is_written_by_hand(site) else site.stack)
+
+
+def _values(op: OpError) -> tuple[str, str]:
+    """A result that rounded to exactly 1 is often the fault, so the float64 one shows how far from 1 it is."""
+    if op.recorded is None or op.in_float64 is None:
+        return "", ""
+    gap = op.in_float64 - op.recorded
+    if abs(op.recorded) == 1 and gap and number(op.in_float64) == number(op.recorded):
+        return number(op.recorded), f"{number(op.recorded)}{gap:+.1e}"
+    return number(op.recorded), number(op.in_float64)
 
 
 def _legend(result: Replay, shown: list[OpError]) -> Iterator[str]:

@@ -7,7 +7,7 @@ import torch
 from support import record_source
 
 from eagerdbg.analysis.lint import lint
-from eagerdbg.engine import builtin_rules
+from eagerdbg.analysis.lint.matches import unstable_rules
 
 UNSTABLE = {
     "log1p": ["torch.log(1 + p)", "(p + 1.0).log()", "torch.log(torch.ones_like(q) + q)", "q.clone().add_(1).log_()"],
@@ -64,6 +64,7 @@ UNSTABLE = {
         "(x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True)",
     ],
     "acos": ["torch.acos(p)", "x.clamp(-1, 1).arccos()"],
+    "atanh-tanh": ["x.tanh().atanh()", "torch.distributions.TanhTransform().inv(y.tanh())"],
     "masked-softmax": ["torch.softmax(x + mask, dim=-1)", "F.softmax(mask[0] + y * 0.5, -1)"],
 }
 
@@ -127,7 +128,7 @@ def found(tmp_path_factory):
 
 
 def test_every_built_in_rule_has_a_case():
-    assert set(UNSTABLE) == {rule.name for rule in builtin_rules("unstable")}
+    assert set(UNSTABLE) == {rule.name for rule in unstable_rules()}
 
 
 @pytest.mark.parametrize(("rule", "formula"), CASES)
@@ -138,6 +139,11 @@ def test_a_pattern_is_found_once_on_its_line(found, rule, formula):
 def test_stable_forms_are_not_flagged(tmp_path):
     found = findings_by_formula(tmp_path, STABLE.strip().splitlines())
     assert {formula: [each.rule for each in findings] for formula, findings in found.items() if findings} == {}
+
+
+def test_a_clamp_that_keeps_an_exponential_within_float32_does_not_within_float16(tmp_path):
+    found = findings_by_formula(tmp_path, [f"1 / (1 + torch.exp(-{each}.clamp(min=-50)))" for each in "xh"])
+    assert [[finding.rule for finding in findings] for findings in found.values()] == [[], ["sigmoid"]]
 
 
 def test_no_fix_is_itself_flagged(found, tmp_path):

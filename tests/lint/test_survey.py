@@ -4,11 +4,11 @@ import importlib.util
 import json
 
 import pytest
-from support import cli, line_marked, record_source, write_script
+from support import cli, line_marked, record_script, record_source, write_script
 
 import eagerdbg
 from eagerdbg.analysis import bulk
-from eagerdbg.analysis.lint import lint, suggest_rewrite
+from eagerdbg.analysis.lint import lint, lint_run, suggest_rewrite
 from eagerdbg.engine import parse_rules
 
 TRAINING = """
@@ -68,6 +68,13 @@ def test_the_formula_nearest_to_failing_comes_first(tmp_path, training, mode):
     assert (first.execution.step, first.nonfinite) == (5, False)
     assert first.risk == pytest.approx(70 / 88.7, abs=0.03)
     assert report.findings[1].risk < 0.3
+
+
+def test_a_formula_that_several_processes_run_is_listed_once_where_it_is_riskiest(tmp_path):
+    source = "import torch\ntorch.log(1 + torch.full((3,), {}.0).exp())"
+    traces = [record_script(write_script(tmp_path, source.format(size)), tmp_path / size).trace for size in ("1", "70")]
+    (finding,) = lint_run(traces).findings
+    assert (finding.count, finding.risk) == (2, pytest.approx(70 / 88.7, abs=0.03))
 
 
 def test_a_trace_without_magnitudes_is_matched_but_not_ranked(tmp_path):

@@ -8,7 +8,9 @@ import re
 import pytest
 from support import cli, python, record_source, write_script
 
-from eagerdbg.analysis.replay import native, replay
+import eagerdbg
+from eagerdbg.analysis.lint import lint_run
+from eagerdbg.analysis.replay import native, replay, replay_run
 from eagerdbg.analysis.replay.script import _heading
 from eagerdbg.trace.model import Execution, Frame, Site, Stack
 
@@ -60,6 +62,32 @@ def test_other_frameworks(tmp_path, framework, finite, fix, imports):
     assert (result["rewrite"]["fix"], result["rewrite"]["finite"]) == (fix, True)
     assert re.findall(r"^import (\w+)", script.read_text(), re.MULTILINE) == [imports]
     assert re.search(r"\b(nan|inf)\b", python(script).stdout)
+
+
+PIPELINE = """
+    import pathlib, torch, torch.distributed as dist
+
+    def stage(rank):
+        store = pathlib.Path(__file__).with_name("store").as_uri()
+        dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+        if rank == 1:
+            dist.send(torch.log(1 + torch.tensor([1.0, 100.0]).exp()), 0)
+        else:
+            dist.recv(received := torch.empty(2), 1)
+            print(received.sum().item())
+        dist.barrier()
+
+    if __name__ == "__main__":
+        torch.multiprocessing.spawn(stage, nprocs=2)
+"""
+
+
+def test_a_fault_is_replayed_and_linted_on_the_rank_that_only_sent_it(tmp_path):
+    cli("run", "-o", tmp_path / "trace", write_script(tmp_path, PIPELINE), check=True)
+    traces = eagerdbg.open(tmp_path / "trace").traces
+    result = replay_run(traces)
+    assert (result.verdict, result.rank, result.execution.site.name) == ("precision", 1, "exp")
+    assert [(finding.rule, finding.rank) for finding in lint_run(traces).findings] == [("softplus", 1)]
 
 
 def test_a_script_replaces_an_earlier_one_but_never_the_users_file(tmp_path):

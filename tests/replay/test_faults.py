@@ -5,9 +5,11 @@ import io
 import re
 
 import pytest
+from rich.console import Console
 from support import record_source
 
 from eagerdbg.analysis.replay import replay
+from eagerdbg.render.replay import render_replay
 
 PRELUDE = "import math, torch, torch.nn.functional as F\ntorch.manual_seed(0)\nT = torch.tensor\n"
 
@@ -19,6 +21,7 @@ FAULTS = [
     ("T([[1.0, 2.0], [100.0, 100.0]])", "x.exp() / x.exp().sum(1, keepdim=True)", True, "softmax"),
     ("T([1.0, -200.0])", "1 / (1 + torch.exp(-x))", True, "sigmoid"),
     ("T([1.0, 10.0])", "torch.log(1 - x.tanh() ** 2)", True, "log1m-tanh2"),
+    ("T([1.0, 11.0])", "x.tanh().atanh()", True, "atanh-tanh"),
     ("T([1e-30, 1e-30])", "x.prod().log()", True, "log-prod"),
     ("T([3e20, 4e20])", "(x[0] ** 2 + x[1] ** 2).sqrt()", True, "hypot"),
     ("T([10000.0, 10001.0])", "((x * x).mean() - x.mean() ** 2).log()", True, "variance"),
@@ -37,6 +40,7 @@ FAULTS = [
     ("T([1.0, -1.0])", "torch.where(x > 0, x.sqrt(), 0)", False, "masked-sqrt"),
     ("T([0.5, 0.0])", "x * x.log()", False, "xlogx"),
     ("T([0.5, 1.0])", "x.acos()", False, "acos"),
+    ("T([0.5, 1.0])", "x.atanh()", False, "guard-atanh"),
     ("T([0.5, 0.0])", "x**0.3", False, "guard-base"),
     ("T([0.1, 0.1, 0.1]) * 7", "x / x.std()", False, "guard-divisor"),
     ("T([2.0])", "x.std()", False, "guard-spread"),
@@ -78,6 +82,28 @@ def test_a_fault_replays(tmp_path, operand, formula, finite, rule):
 def test_the_op_that_lost_the_precision_is_named_with_its_values(tmp_path):
     first = replayed(tmp_path, "T([0.0, -200.0])", "x.softmax(0).log()").first_beyond_tolerance
     assert (first.execution.site.name, first.lost) == ("softmax", 1)
+
+
+def table_rows(result, width):
+    console = Console(file=io.StringIO(), width=width)
+    console.print(render_replay(result))
+    lines = console.file.getvalue().splitlines()
+    first, last = (next(at for at, line in enumerate(lines) if words in line) for words in ("recorded", "replayed op"))
+    return [re.sub(r"#\d+ ", "", line).split() for line in lines[first + 1 : last]]
+
+
+def test_the_table_follows_one_element_and_folds_nothing_at_80_columns(tmp_path):
+    name = "modeling_with_a_name_that_is_long"
+    source = f"{PRELUDE}x = T([[0.5, 5.5]]) @ torch.eye(2)\nprint((x * 2).tanh().atanh())"
+    result = replay(record_source(tmp_path, source, name=name, mode="full-tensor").trace)
+    rows = [["mul", "11", "11"], ["tanh", "1", "1-5.6e-10"], ["atanh", "inf", "11"]]
+    assert [row[:3] for row in table_rows(result, 80)[-4:]] == [[f"{name}.py:5"], *rows]
+    assert [row[:4] for row in table_rows(result, 120)[-3:]] == [[op, f"{name}.py:5", *rest] for op, *rest in rows]
+
+
+def test_the_table_leaves_out_what_only_makes_the_incoming_gradient(tmp_path):
+    result = replayed(tmp_path, "T([0.0, 4.0])", "(3 - (x * 2).sqrt()).relu()", mode="full-tensor")
+    assert [row[0] for row in table_rows(result, 120)[-4:]] == ["mul", "sqrt", "mul", "div"]
 
 
 def test_an_exact_rewrite_shows_that_even_float64_was_too_narrow(tmp_path):
@@ -152,9 +178,5 @@ def test_a_part_reaches_back_to_the_op_that_lost_the_precision(tmp_path):
 @pytest.mark.parametrize("source", ["print(T([1.0, math.nan]).sum().item())", "print(torch.ones(2).exp())"])
 def test_bad_data_and_healthy_runs_have_nothing_to_replay(tmp_path, source):
     result = replay(record_source(tmp_path, PRELUDE + source).trace)
-    assert (result.verdict, result.reproduced, result.finite_in_float64, result.script) == (
-        "nothing",
-        False,
-        None,
-        None,
-    )
+    assert (result.verdict, result.reproduced) == ("nothing", False)
+    assert result.finite_in_float64 is None and result.script is None

@@ -78,12 +78,9 @@ def test_a_finite_slice_reports_the_first_op_beyond_tolerance(tmp_path):
     trace = record_source(tmp_path, source, mode="full-tensor").trace
     last = len(trace) - 1
     result = replay(trace, last)
-    assert (result.verdict, result.reproduced, result.first_beyond_tolerance.execution.site.name) == (
-        "finite",
-        True,
-        "sub",
-    )
-    assert result.first_beyond_tolerance.in_float64 == 0.25
+    first = result.first_beyond_tolerance
+    assert (result.verdict, result.reproduced) == ("finite", True)
+    assert (first.execution.site.name, first.in_float64) == ("sub", 0.25)
     assert [op.execution.index for op in replay(trace, last, since=last).ops] == [last]
 
 

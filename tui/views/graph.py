@@ -7,9 +7,9 @@ from textual import on
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from eagerdbg.analysis.wording import plural
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.render.console import file_line, plain
+from eagerdbg.text import plural
 from eagerdbg.trace.query import rows_at_sites
 from eagerdbg.trace.trace import Trace
 from eagerdbg.tui import keys

@@ -8,8 +8,8 @@ from textual import on
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
-from eagerdbg.analysis.wording import plural
 from eagerdbg.render.console import plain
+from eagerdbg.text import plural
 from eagerdbg.trace.model import Execution
 from eagerdbg.trace.trace import Trace
 from eagerdbg.tui import flow, keys

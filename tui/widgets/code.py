@@ -8,10 +8,9 @@ from typing import Any
 from rich.syntax import Syntax
 from rich.text import Text
 
-from eagerdbg.analysis.wording import plural
 from eagerdbg.render.console import file_line, plain
 from eagerdbg.render.inspection import fold_frames
-from eagerdbg.text import printable
+from eagerdbg.text import plural, printable
 from eagerdbg.trace.model import Json
 from eagerdbg.trace.trace import Trace
 from eagerdbg.tui.jobs import Jobs

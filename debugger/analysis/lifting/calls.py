@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from eagerdbg.analysis.lifting.graph import Expr, Graph, Unsupported
-from eagerdbg.trace.model import Execution, Spec
+from eagerdbg.log.layout import Owner
+from eagerdbg.trace.model import Execution, Site, Spec
 from eagerdbg.vocabulary import PYTHON_LIBRARIES
 
 _REQUIRED: Any = object()
@@ -17,6 +18,12 @@ def framework_of(op_type: str) -> str:
     if namespace in PYTHON_LIBRARIES:
         return "numpy"
     return "engine" if namespace == "engine" else "torch" if dot and namespace != "tensorflow" else "tensorflow"
+
+
+def is_written_by_hand(site: Site) -> bool:
+    """False for the derivatives that a framework supplies, which no user can rewrite."""
+    backward = next((frame for frame in reversed(site.own_stack.frames) if frame.function == "backward"), None)
+    return not site.derivative or (backward is not None and backward.owner is not Owner.FRAMEWORK)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ INPUT, SCALAR, FOREIGN = "input", "scalar", "foreign"
 
 EPSILON = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}  # Of one rounding.
 FLOATS = tuple(EPSILON)
-_HELD_AS = {"bfloat16": FLOAT32, **{np.dtype(code).name: np.dtype(code) for code in "?bhilqBHILQefd"}}
+HELD_AS = {"bfloat16": FLOAT32, **{np.dtype(code).name: np.dtype(code) for code in "?bhilqBHILQefd"}}
 _SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float32"}
 
 
@@ -26,9 +26,9 @@ class Unsupported(EagerdbgError):
 
 
 def held_as(dtype: str) -> DType:
-    if dtype not in _HELD_AS:
+    if dtype not in HELD_AS:
         raise Unsupported(f"the engine lacks the dtype {dtype}")
-    return _HELD_AS[dtype]
+    return HELD_AS[dtype]
 
 
 class Graph:

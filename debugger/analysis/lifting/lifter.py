@@ -72,9 +72,8 @@ class Lifting:
         in_lanes = "._foreach_" in execution.site.op_type
         for slot, number in enumerate(execution.outputs[:_MAX_RESULTS]):
             tensor = self.trace.tensor(number)
-            lane = [
-                inputs[at] for at in lane_operands(execution.site.op_type, len(inputs), len(execution.outputs), slot)
-            ]
+            positions = lane_operands(execution.site.op_type, len(inputs), len(execution.outputs), slot)
+            lane = [inputs[at] for at in positions]
             given = {name: _in_lane(each, slot) for name, each in arguments.items()} if in_lanes else arguments
             call = Call(self.graph, execution, 0 if in_lanes else slot, given, lane, tensor.spec)
             # A parameter that starts as ones is no constant.
@@ -96,9 +95,8 @@ class Lifting:
         except (Unsupported, *_MALFORMED) as error:
             node = Node(FOREIGN, tuple(each.at for each in call.operands), {"tensor": tensor.id}, tensor.spec.dtype)
             result = self.graph.add(node, _dims(tensor))
-            self.refusals[result.at] = (
-                str(error) if isinstance(error, Unsupported) else "the engine refuses its arguments"
-            )
+            is_ours = isinstance(error, Unsupported)
+            self.refusals[result.at] = str(error) if is_ours else "the engine refuses its arguments"
             return result
 
     def _input(self, number: int) -> Expr:
@@ -128,11 +126,9 @@ class Lifting:
 
     def computation(self, tracker: Tracker, tensor: int) -> tuple[VersionedHandle, list[int]]:
         """An engine computation that gives the tensor, and the ids of the outside tensors that are its parameters."""
-        builder, parameters, values = (
-            Builder(tracker, f"tensor_{tensor}", fail_fast=True),
-            list[int](),
-            dict[int, Any](),
-        )
+        builder = Builder(tracker, f"tensor_{tensor}", fail_fast=True)
+        parameters: list[int] = []
+        values: dict[int, Any] = {}
         for at in self.graph.reach([self.node_of[tensor]]):
             node, site = self.graph.nodes[at], self.calls[at][0].execution.site if self.calls.get(at) else None
             if node.op == FOREIGN and site:

@@ -31,13 +31,13 @@ class Dialect(NamedTuple):
     gradient: tuple[str, str, str] | None = None  # Before the ops, their indentation, and after them.
 
 
-_SHAPES = {op: f"{{prefix}}.{name}({{0}}, {{dims}})" for op, name in (("reshape",) * 2, ("broadcast", "broadcast_to"))}
+_SHAPES = {"reshape": "{prefix}.reshape({0}, {dims})", "broadcast": "{prefix}.broadcast_to({0}, {dims})"}
 
 DIALECTS = {
     "torch": Dialect(
         "torch",
         "import torch",
-        f"{_EVERYWHERE} acos asin erf expm1 hypot isfinite log log1p logaddexp relu rsqrt sigmoid",
+        f"{_EVERYWHERE} acos asin atanh erf expm1 hypot isfinite log log1p logaddexp relu rsqrt sigmoid",
         {
             **_SHAPES,
             **{op: f"torch.{op}({{0}}{{axes}})" for op in ("mean", "prod", "sum")},
@@ -57,10 +57,10 @@ DIALECTS = {
             "transpose": "torch.permute({0}, {order})",
             "cast": "{atom}.to(torch.{dtype})",
         },
-        "dim",
-        "keepdim",
-        "torch.tensor({values}, dtype=torch.{dtype})",
-        ("{source}.requires_grad_()", "", "torch.autograd.grad({result}, {source}, {seed})[0]"),
+        axis="dim",
+        keepdims="keepdim",
+        array="torch.tensor({values}, dtype=torch.{dtype})",
+        gradient=("{source}.requires_grad_()", "", "torch.autograd.grad({result}, {source}, {seed})[0]"),
     ),
     "numpy": Dialect(
         "np",
@@ -72,6 +72,7 @@ DIALECTS = {
             **{op: f"scipy.special.{op}({{0}}, axis={{axis}})" for op in ("softmax", "log_softmax")},
             "acos": "np.arccos({0})",
             "asin": "np.arcsin({0})",
+            "atanh": "np.arctanh({0})",
             "erf": "scipy.special.erf({0})",
             "relu": "np.maximum({0}, 0)",
             "rsqrt": "np.reciprocal(np.sqrt({0}))",
@@ -87,7 +88,7 @@ DIALECTS = {
     "tensorflow": Dialect(
         "tf",
         "import tensorflow as tf",
-        f"{_EVERYWHERE} acos asin sigmoid",
+        f"{_EVERYWHERE} acos asin atanh sigmoid",
         {
             **_SHAPES,
             **{op: f"tf.reduce_{op}({{0}}{{axes}})" for op in (*_REDUCTIONS.split(), "logsumexp")},
@@ -113,7 +114,7 @@ DIALECTS = {
     "engine": Dialect(
         "engine",
         "from eagerdbg import engine",
-        f"{_EVERYWHERE} acos asin clip erf expm1 hypot log log1p logaddexp relu rsqrt sigmoid silu softplus",
+        f"{_EVERYWHERE} acos asin atanh clip erf expm1 hypot log log1p logaddexp relu rsqrt sigmoid silu softplus",
         {
             **{op: f"engine.{op}({{0}}{{axes}})" for op in (*_REDUCTIONS.split(), "logsumexp", "norm")},
             **{op: f"engine.{op}({{0}}, axis={{axis}})" for op in ("softmax", "log_softmax")},

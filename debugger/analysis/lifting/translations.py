@@ -13,8 +13,10 @@ import numpy as np
 from eagerdbg.analysis.lifting.calls import Call
 from eagerdbg.analysis.lifting.graph import Expr, Unsupported
 from eagerdbg.engine.ops import find_op
+from eagerdbg.engine.shapes import Dims
 
 _AXIS = "dim axis reduction_indices"
+_MAX_GUESSED_AXES = 8
 
 
 def translate(call: Call) -> Expr:
@@ -74,24 +76,25 @@ def _stretched(call: Call, x: Expr) -> Expr:
 
 
 def _over_axes(call: Call) -> dict[str, Any]:
-    axis, before, after = (
-        call.get(f"{_AXIS} 1", 0 if call.is_called("reduce") else None),
-        call.x.shape,
-        call.result.shape,
-    )
-    keepdims = len(before) == len(after)
-    axis = axis if after else None
-    if isinstance(axis, Expr):  # TensorFlow passes the axes as a tensor, but the shapes mostly tell.
-        fitting = [
-            axes
-            for count in range(min(len(before), 8) + 1)
-            for axes in itertools.combinations(range(min(len(before), 8)), count)
-            if after == tuple(1 if at in axes else size for at, size in enumerate(before) if keepdims or at not in axes)
-        ]
-        if len({tuple(at for at in axes if before[at] > 1) for axes in fitting}) != 1:
-            raise Unsupported("the trace lacks the axes")
-        axis = fitting[0]
-    return {"axis": None if axis == [] else axis, "keepdims": keepdims}
+    before, after = call.x.shape, call.result.shape
+    axis = call.get(f"{_AXIS} 1", 0 if call.is_called("reduce") else None) if after else None
+    if isinstance(axis, Expr):
+        axis = _reduced_axes(before, after)
+    return {"axis": None if axis == [] else axis, "keepdims": len(before) == len(after)}
+
+
+def _reduced_axes(before: Dims, after: Dims) -> tuple[int, ...]:
+    """TensorFlow passes the axes as a tensor, but the shapes mostly tell."""
+    keepdims, candidates = len(before) == len(after), range(min(len(before), _MAX_GUESSED_AXES))
+    fitting = [
+        axes
+        for count in range(len(candidates) + 1)
+        for axes in itertools.combinations(candidates, count)
+        if after == tuple(1 if at in axes else size for at, size in enumerate(before) if keepdims or at not in axes)
+    ]
+    if len({tuple(at for at in axes if before[at] > 1) for axes in fitting}) != 1:
+        raise Unsupported("the trace lacks the axes")
+    return fitting[0]
 
 
 def _reduction(op: str) -> Callable[[Call], Expr]:
@@ -226,7 +229,7 @@ def _logical(op: str) -> Callable[[Call], Expr]:
     return lambda call: call.apply(op, *call.operands)
 
 
-_UNARY = "abs acos asin cos erf exp expm1 floor isfinite log log1p neg relu rsqrt sigmoid sign silu sin sqrt tanh"
+_UNARY = "abs acos asin atanh cos erf exp expm1 floor isfinite log log1p neg relu rsqrt sigmoid sign silu sin sqrt tanh"
 _BINARY = "div eq ge gt hypot le logaddexp lt maximum minimum mul ne pow"
 
 _TRANSLATIONS: dict[str, Callable[[Call], Expr]] = {
@@ -265,9 +268,8 @@ _TRANSLATIONS: dict[str, Callable[[Call], Expr]] = {
     "conv": _conv,
     "layer_norm": _layer_norm,
     "mse_loss": _mse,
-    # Every translation ends in a cast to the recorded dtype, so these have nothing else to do.
-    **dict.fromkeys(("cast", "copy", "identity"), lambda call: _stretched(call, call.x)),
-    "broadcast": lambda call: _stretched(call, call.x),
+    # Every translation ends in a cast to the recorded dtype, so only the shape is left to these.
+    **dict.fromkeys(("broadcast", "cast", "copy", "identity"), lambda call: _stretched(call, call.x)),
     "reshape": lambda call: call.x if call.x.shape == call.result.shape else call.x.reshape(call.result.shape),
     "transpose": _transpose,
     "slice": _slice,

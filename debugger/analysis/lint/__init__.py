@@ -2,6 +2,6 @@
 
 from eagerdbg.analysis.lint.findings import Finding, LintReport
 from eagerdbg.analysis.lint.nearby import Suggestion, suggest_rewrite
-from eagerdbg.analysis.lint.survey import lint
+from eagerdbg.analysis.lint.survey import lint, lint_run
 
-__all__ = ["Finding", "LintReport", "Suggestion", "lint", "suggest_rewrite"]
+__all__ = ["Finding", "LintReport", "Suggestion", "lint", "lint_run", "suggest_rewrite"]

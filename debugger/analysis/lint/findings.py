@@ -18,6 +18,7 @@ class Finding:
     evidence: str
     nonfinite: bool
     other_lines: tuple[tuple[str, int], ...]  # The files and lines of the pattern's other ops.
+    rank: int | None
 
     def as_json(self) -> Json:
         fields = {name: value for name, value in vars(self).items() if name != "execution"}

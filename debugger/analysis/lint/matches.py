@@ -15,8 +15,6 @@ from eagerdbg.engine.binding import Candidate
 from eagerdbg.engine.errors import EngineError
 from eagerdbg.engine.matcher import Matcher, make_voters
 from eagerdbg.engine.patterns import GROUPS, Apply, Rule, Symbol, Term, builtin_rules, parse_rules, subterms
-from eagerdbg.log.layout import Owner
-from eagerdbg.trace.model import Site
 
 
 @functools.cache
@@ -27,12 +25,6 @@ def rules_in(package: str, name: str) -> list[Rule]:
 @functools.cache
 def unstable_rules() -> list[Rule]:
     return [*builtin_rules("unstable"), *rules_in("eagerdbg.analysis.lint", "variants.rules")]
-
-
-def is_written_by_hand(site: Site) -> bool:
-    """False for the derivatives that a framework supplies, which no user can rewrite."""
-    owners = [frame.owner for frame in site.own_stack.frames if frame.function == "backward"]
-    return not site.derivative or owners[-1:] not in ([], [Owner.FRAMEWORK])
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eagerdbg.analysis.lifting import ancestry, lift
-from eagerdbg.analysis.lifting.calls import Call
+from eagerdbg.analysis.lifting.calls import Call, is_written_by_hand
 from eagerdbg.analysis.lint.forms import NormalGraph
-from eagerdbg.analysis.lint.matches import Match, find_matches, is_harmless, is_written_by_hand, unstable_rules
+from eagerdbg.analysis.lint.matches import Match, find_matches, is_harmless, unstable_rules
 from eagerdbg.engine.patterns import Rule
 from eagerdbg.trace.model import Execution
 from eagerdbg.trace.trace import Trace
 
-_ROWS_AHEAD, _USERS, _ANCESTORS = 256, 12, 120
-_ELEMENTS = 1 << 28
+_ROWS_AHEAD = 256  # That are searched for users of the op,
+_USERS = 12  # until there are this many.
+_ANCESTORS = 120
+_ELEMENTS = 1 << 28  # Of the ancestors together.
 # They cure a loss of digits, and never a NaN or an infinity.
 _ONLY_ACCURACY = {"log1p", "expm1", "one-minus-cos"}
 
@@ -50,14 +52,9 @@ def suggest_rewrite(
     if not found:
         return None
     match, call = max(found, key=lambda pair: (len(pair[0].inside), -abs(pair[1].execution.index - focus.index)))
-    return Suggestion(
-        match.rule.name,
-        match.rule.kind,
-        *match.texts(call.framework),
-        call.execution,
-        match,
-        lifting.node_of[focus.outputs[0]],
-    )
+    pattern, fix = match.texts(call.framework)
+    node = lifting.node_of[focus.outputs[0]]
+    return Suggestion(match.rule.name, match.rule.kind, pattern, fix, call.execution, match, node)
 
 
 def _explains(match: Match, results: set[int | None]) -> bool:
@@ -73,12 +70,10 @@ def _users(trace: Trace, execution: Execution) -> list[Execution]:
     first = (trace.row_of(execution.index) or 0) + 1
     flowing, users = set(execution.outputs), []
     for row in range(first, min(first + _ROWS_AHEAD, len(trace))):
-        start = trace.ops["first_input"][row]
-        if not flowing.isdisjoint(trace.tables["inputs"]["id"][start : start + trace.ops["inputs"][row]].tolist()):
-            user = trace.execution_at(row)
-            if is_written_by_hand(user.site):
-                users.append(user)
-                flowing.update(user.outputs)
+        user = trace.execution_at(row)
+        if not flowing.isdisjoint(user.inputs) and is_written_by_hand(user.site):
+            users.append(user)
+            flowing.update(user.outputs)
         if len(users) == _USERS:
             break
     return users

@@ -109,10 +109,10 @@ def _measures(part: Part, result: _Extremes, operands: list[_Extremes]) -> Itera
         yield -np.log(left) / digits, left, "the subtraction left {value} of its operands' size"
     if op in ("sqrt", "norm"):
         yield -np.log(result.smallest) / digits, result.smallest, "{op} fell to {value}; it is 0 that does the harm"
-    if op == "acos" and operands:
+    if op in ("acos", "atanh") and operands:
         reach = operands[0].largest if not np.isnan(operands[0].lowest).all() else operands[0].typical
         gap = np.maximum(1 - reach, 0)
-        yield -np.log(gap) / digits, gap, "the operand of acos came within {value} of 1"
+        yield -np.log(gap) / digits, gap, "the operand of {op} came within {value} of 1"
 
 
 def _extremes(trace: Trace, ids: Column) -> _Extremes:

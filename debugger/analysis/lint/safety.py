@@ -32,7 +32,8 @@ def _never_negative(x: Expr, depth: int = _DEPTH) -> bool:
     if x.node.scalar is not None:
         return x.node.scalar >= 0
     if op in ("maximum", "clip"):
-        return any(_never_negative(each, depth - 1) for each in operands[op == "clip" : 2])
+        floors = operands[1:2] if op == "clip" else operands
+        return any(_never_negative(each, depth - 1) for each in floors)
     if op in ("mul", "div") and operands and all(_never_negative(each, depth - 1) for each in operands):
         return True
     is_square = (op == "pow" and x.operands[1].node.scalar == 2) or (op == "mul" and len(set(x.node.operands)) == 1)
@@ -65,17 +66,23 @@ def _is_shifted(x: Expr) -> bool:
     return shift.node.op in ("max", "maximum", "logsumexp")
 
 
+def _overflow(x: Expr) -> int:
+    """Beyond this an exponential overflows float16, or else float32."""
+    return 11 if x.node.dtype == "float16" else 88
+
+
 def _is_capped(x: Expr) -> bool:
     """An exponential of it cannot overflow."""
     x = _source(x)
     limit = x.operands[-1].node.scalar if x.node.op in ("clip", "minimum") else None
-    return _never_positive(x) or (limit is not None and limit < (11 if x.node.dtype == "float16" else 88))
+    return _never_positive(x) or (limit is not None and limit < _overflow(x))
 
 
 def _is_floored(x: Expr) -> bool:
+    """An exponential of its negative cannot overflow."""
     x = _source(x)
     limit = x.operands[1].node.scalar if x.node.op in ("clip", "maximum") else None
-    return _never_negative(x) or (limit is not None and limit > -88)
+    return _never_negative(x) or (limit is not None and limit > -_overflow(x))
 
 
 _SAFE_IF: dict[str, Callable[[Mapping[str, Expr]], bool]] = {

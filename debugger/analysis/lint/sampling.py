@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eagerdbg.analysis.bulk import Lookup, blocks, rows_where
-from eagerdbg.analysis.lint.matches import is_written_by_hand
+from eagerdbg.analysis.lifting.calls import is_written_by_hand
 from eagerdbg.log.layout import NEG_INF
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.trace import Trace

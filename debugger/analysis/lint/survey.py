@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from eagerdbg.analysis.bulk import are_differentiated
+from eagerdbg.analysis.computations import has_compiled_regions
 from eagerdbg.analysis.lifting import lift
 from eagerdbg.analysis.lifting.calls import Call
 from eagerdbg.analysis.lint import risk
@@ -18,6 +20,7 @@ from eagerdbg.engine.patterns import Rule
 from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site
+from eagerdbg.trace.processes import working_processes
 from eagerdbg.trace.trace import Trace
 
 # They fail only in the backward pass, or far later in the forward one.
@@ -38,23 +41,40 @@ class _Hit(NamedTuple):
         return {call.execution.site for call in self.calls} - {self.head.execution.site}
 
 
+def lint_run(traces: Sequence[Trace], rules: Sequence[Rule] = ()) -> LintReport:
+    """A formula that several processes run is listed once, as it is in the one where it came nearest to failing."""
+    working = working_processes(traces)
+    lines: defaultdict[object, list[Finding]] = defaultdict(list)
+    for finding in (finding for trace in working for finding in _findings(trace, rules)):
+        lines[finding.rule, _line(finding.execution.site)].append(finding)
+    findings = [replace(min(alike, key=_urgency), count=sum(each.count for each in alike)) for alike in lines.values()]
+    notes = [note for trace in working for note in (*trace.labelled_losses, *_blind_spots(trace))]
+    notes, ops = list(dict.fromkeys(notes)), plural(sum(map(len, working)), "op")
+    if findings:
+        summary = f"{plural(len(findings), 'unstable formula')} in {ops}"
+        return LintReport("unstable", summary, sorted(findings, key=_urgency), [*notes, *_advice(working[0])])
+    if not any(working):
+        return LintReport("unknown", "no op was recorded", notes=notes)
+    if notes:
+        return LintReport("unknown", "no unstable formula in what the trace shows", notes=notes)
+    return LintReport("stable", f"no unstable formula in {ops}")
+
+
 def lint(trace: Trace, rules: Sequence[Rule] = ()) -> LintReport:
     """`rules` are tried as well as the built-in ones, and win among matches of one size."""
-    if not len(trace):
-        return LintReport("unknown", "no op was recorded", notes=trace.losses)
+    return lint_run([trace], rules)
+
+
+def _urgency(finding: Finding) -> tuple[float, int]:
+    return -(finding.risk or 0), finding.execution.index
+
+
+def _findings(trace: Trace, rules: Sequence[Rule]) -> list[Finding]:
     sample = Sample(trace)
     lines: defaultdict[object, list[_Hit]] = defaultdict(list)
     for hit in _hits(trace, sample, [*rules, *unstable_rules()]):
         lines[hit.match.rule.name, _line(hit.head.execution.site)].append(hit)
-    findings = [_finding(trace, sample, hits) for hits in lines.values()]
-    findings.sort(key=lambda finding: (-(finding.risk or 0), finding.execution.index))
-    notes = [*trace.losses, *_blind_spots(trace)]
-    if findings:
-        summary = f"{plural(len(findings), 'unstable formula')} in {plural(len(trace), 'op')}"
-        return LintReport("unstable", summary, findings, [*notes, *_advice(trace)])
-    if notes:
-        return LintReport("unknown", "no unstable formula in what the trace shows", notes=notes)
-    return LintReport("stable", f"no unstable formula in {plural(len(trace), 'op')}")
+    return [_finding(trace, sample, hits) for hits in lines.values()]
 
 
 def _hits(trace: Trace, sample: Sample, rules: Sequence[Rule]) -> list[_Hit]:
@@ -76,9 +96,7 @@ def _hits(trace: Trace, sample: Sample, rules: Sequence[Rule]) -> list[_Hit]:
 
 
 def _line(site: Site) -> tuple[str, int]:
-    """When the model lives in a library, the user's line is the same for all of it."""
-    stack = site.own_stack
-    frame = stack.model_frame or stack.user_frame
+    frame = site.own_stack.telling_frame
     return frame.file, frame.line
 
 
@@ -100,6 +118,7 @@ def _finding(trace: Trace, sample: Sample, hits: list[_Hit]) -> Finding:
         evidence=f"{worst.evidence} (step {worst.step})" if worst else "",
         nonfinite=worst is not None and worst.closeness == 1,
         other_lines=tuple(line for line in lines if line != _line(execution.site)),
+        rank=trace.rank,
     )
 
 
@@ -133,9 +152,7 @@ def _parts(trace: Trace, hits: list[_Hit]) -> list[risk.Part]:
 def _blind_spots(trace: Trace) -> Iterator[str]:
     if trace.translated:
         yield "this trace lacks the ops' constants and axes, which most patterns need: record with `eagerdbg run`"
-    sites = trace.catalog.site_messages.values()
-    # A computation of the engine records its ops too.
-    if any(site.graph_id for site in sites) and not any(site.op_type.startswith("engine.") for site in sites):
+    if has_compiled_regions(trace):
         yield "compiled regions hide their ops: record with --eager to check them"
 
 

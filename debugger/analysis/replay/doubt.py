@@ -6,7 +6,7 @@ value that the step computed is moved by as much as rounding could have moved it
 
 import itertools
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import numpy as np
 
@@ -21,38 +21,24 @@ from eagerdbg.log.layout import INF
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 
-_TINY = 1e-60
+_TINY = 1e-60  # What a 0 may have been.
 _NOISE = 64  # Times the effect of moving the leaves, which is by a third of one rounding.
-_LOOKBACK = 64
+_LOOKBACK = 64  # Tensors.
 _TRIED_ALONE = 4  # Leaves, to name the one that matters.
-_ROW = 2  # Elements.
 # Their results are exact, or are the program's data.
 _EXACT = {"arange", "bernoulli", "ceil", "enter", "eye", "fill", "floor", "linspace", "normal", "one_hot", "round"}
 _EXACT |= {"sign", "uniform", "zero", "ones", "ones_like", "new_ones", "zeros", "zeros_like", "new_zeros"}
 _CHOOSING = MOVES | {"abs", "clip", "max", "maximum", "min", "minimum", "neg", "relu"}
 # Outside float16, they give 0 only for a 0.
-_KEEP_ZEROS = {
-    "addmm",
-    "conv",
-    "conv2d",
-    "div",
-    "matmul",
-    "mean",
-    "mul",
-    "norm",
-    "pow",
-    "sqrt",
-    "square",
-    "sum",
-    "tanh",
-}
+_KEEP_ZEROS = {"addmm", "cast", "conv", "conv2d", "matmul", "mean", "norm", "sum"}
+_KEEP_ZEROS |= {"div", "mul", "pow", "sqrt", "square", "tanh"}
 _LINEAR = {"addmm", "cast", "conv", "linear", "matmul"}
 _MAKE_ZEROS = {"relu", "threshold_backward", "native_dropout"}
 
 
 def doubtful_leaves(lifting: Lifting, leaves: Arrays, step: int, is_cured: Callable[[Arrays], bool]) -> list[int]:
     """The leaves that were rounded, if their rounding can account for the fault. Otherwise none."""
-    moves = {at: move for at, array in leaves.items() if (move := _uncertainty(lifting, at, array, step)) is not None}
+    moves = _moves(lifting, leaves, step)
     for direction in (1, -1) if moves else ():
         if is_cured(leaves | {at: move(direction) for at, move in moves.items()}):
             alone = (at for at in list(moves)[::-1][:_TRIED_ALONE] if is_cured(leaves | {at: moves[at](direction)}))
@@ -66,7 +52,7 @@ def spurious_differences(recovery: Recovery, target: int, step: int) -> list[int
     That happens when two branches did the same work, and the kept values reach further back in one of them.
     """
     lifting, graph, leaves = recovery.lifting, recovery.graph, recovery.leaves([target])
-    moves = {at: move for at, array in leaves.items() if (move := _uncertainty(lifting, at, array, step)) is not None}
+    moves = _moves(lifting, leaves, step)
     suspects = []
     for at in graph.reach([target], leaves) if moves else ():
         node = graph.nodes[at]
@@ -86,6 +72,11 @@ def spurious_differences(recovery: Recovery, target: int, step: int) -> list[int
     return spurious
 
 
+def _moves(lifting: Lifting, leaves: Arrays, step: int) -> dict[int, Callable[[int], Array]]:
+    """For each leaf that was rounded, what it might have been: further from 0, given 1, or nearer, given -1."""
+    return {at: move for at, array in leaves.items() if (move := _uncertainty(lifting, at, array, step)) is not None}
+
+
 def _uncertainty(lifting: Lifting, at: int, array: Array, step: int) -> Callable[[int], Array] | None:
     dtype, tensors = lifting.graph.nodes[at].dtype, lifting.tensors.get(at)
     if dtype not in FLOATS or dtype == "float64" or not tensors:
@@ -95,13 +86,11 @@ def _uncertainty(lifting: Lifting, at: int, array: Array, step: int) -> Callable
     if not makers:
         return None
     wide = array.astype("float64")
-    # Equal numbers from one op most likely had equal operands, so they move together.
-    salt = zlib.crc32(_kind_of(makers[0]).encode())
-    hashes = (wide.view(np.uint64) % np.uint64(1_000_003) * np.uint64(salt) % np.uint64(1009)).astype("float64")
-    relative = EPSILON[dtype] * (1 + hashes / 1009) / 4
+    relative = EPSILON[dtype] * (1 + _scattered(wide, makers[0])) / 4
     zero_makers = _rounding_ops(trace, tensors[0], step, _keeps_zeros(trace), _MAKE_ZEROS)
     doubtful_zeros = (wide == 0) & bool(zero_makers)
-    if wide.shape[-1:] >= (_ROW,) and all(_zero_rows_are_exact(trace, each) for each in zero_makers):
+    has_rows = wide.ndim > 0 and wide.shape[-1] > 1
+    if has_rows and all(_zero_rows_are_exact(trace, each) for each in zero_makers):
         doubtful_zeros &= wide.any(axis=-1, keepdims=True)
     overflowed = any(_overflowed(each) for each in _rounding_ops(trace, tensors[0], step, _inherits(trace)))
 
@@ -110,6 +99,12 @@ def _uncertainty(lifting: Lifting, at: int, array: Array, step: int) -> Callable
         return np.where(np.isinf(wide), np.sign(wide) * 2 * LARGEST_FINITE[dtype], result) if overflowed else result
 
     return moved
+
+
+def _scattered(wide: Array, maker: Execution) -> Array:
+    """A hash from 0 to 1. Equal numbers from one op most likely had equal operands, so they get the same."""
+    salt = np.uint64(zlib.crc32(_kind_of(maker).encode()))
+    return np.asarray(wide.view(np.uint64) % np.uint64(1_000_003) * salt % np.uint64(1009) / 1009)
 
 
 def _zero_rows_are_exact(trace: Trace, execution: Execution) -> bool:
@@ -133,7 +128,7 @@ def _chooses(execution: Execution) -> bool:
 def _keeps_zeros(trace: Trace) -> Callable[[Execution], bool]:
     def passes(execution: Execution) -> bool:
         name, is_half = execution.site.name, trace.tensor(execution.outputs[0]).spec.dtype == "float16"
-        return name in _CHOOSING or (not is_half and (name in _KEEP_ZEROS or name == "cast"))
+        return name in _CHOOSING or (name in _KEEP_ZEROS and not is_half)
 
     return passes
 
@@ -152,7 +147,7 @@ def _rounding_ops(
     tensor: Tensor,
     step: int,
     passes: Callable[[Execution], bool],
-    exact: frozenset[str] | set[str] = frozenset(),
+    exact: Container[str] = (),
 ) -> list[Execution]:
     """The nearest ops of this step behind the tensor, looking past those that `passes` accepts."""
     found, pending, seen = [], [tensor], {tensor.id}

@@ -22,6 +22,7 @@ class OpError(NamedTuple):
     recorded: float | None  # These two are of the element that leads to the offending one, where there is just one.
     in_float64: float | None
     by_framework: bool  # The engine lacks the op.
+    only_scales: bool  # It reaches the failing op only through the gradient that comes from another derivative.
 
     def as_json(self) -> Json:
         fields = self._asdict()
@@ -62,6 +63,7 @@ class Replay:
     script: str | None = field(default=None, repr=False)
     notes: list[str] = field(default_factory=list)
     advice: str = ""  # What would let it tell more.
+    rank: int | None = None  # Of the process that ran the execution.
 
     @property
     def first_beyond_tolerance(self) -> OpError | None:
@@ -75,6 +77,7 @@ class Replay:
             "verdict": self.verdict,
             "summary": self.summary,
             "op": self.execution and self.execution.as_json(),
+            "rank": self.rank,
             "position": self.position and list(self.position),
             "first_beyond_tolerance": first and first.as_json(),
             "ops": [op.as_json() for op in self.ops],

@@ -20,6 +20,11 @@ _ELEMENT_BY_ELEMENT = ELEMENTWISE | {
 }
 
 
+def is_element_by_element(lifting: Lifting, at: int) -> bool:
+    op = lifting.graph.nodes[at].op
+    return (lifting.calls[at][0].name if op == FOREIGN else op) in _ELEMENT_BY_ELEMENT
+
+
 class Narrowing:
     """Axes that an op maps onto each other are tied, and are cut alike. One that an op mixes stays whole."""
 
@@ -97,7 +102,7 @@ class Narrowing:
         """The operand's axes that the op leaves alone, each with the axis of the result that it becomes."""
         op, attrs = result.node.op, result.node.attrs
         aligned = [(axis, axis + result.ndim - operand.ndim) for axis in range(operand.ndim)]
-        if (self._lifting.calls[result.at][0].name if op == FOREIGN else op) in _ELEMENT_BY_ELEMENT:
+        if is_element_by_element(self._lifting, result.at):
             yield from (pair for pair in aligned if pair[1] >= 0)
         elif op in OPS and isinstance(attrs.get("axis"), tuple):
             rest = [axis for axis in range(operand.ndim) if axis not in attrs["axis"]]

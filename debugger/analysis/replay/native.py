@@ -47,7 +47,7 @@ _PURE_NAMES = """
 _PURE = ELEMENTWISE - {"cast", "unscale"} | set(_PURE_NAMES.split())
 _WORDS = {"none", "mean", "sum", "tanh", "floor", "trunc", "fro", "nuc", "L", "U", "reduced", "NHWC", "NCHW"}
 _DTYPES = (*FLOATS, "bool", "int32", "int64")
-_SMALL = 1 << 12
+_SMALL = 1 << 12  # Elements that a list of sizes may always ask for.
 _OMITTED = {"out", "device", "layout", "pin_memory", "memory_format", "name", "T"}
 
 
@@ -56,9 +56,9 @@ class _Framework(NamedTuple):
     module: str
     namespace: str  # Within the module.
     alias: str  # Of the module, in a script.
-    takes_positions: bool
-    to_tensor: Callable[[Any, Array, str], Any]
-    to_array: Callable[[Any], Any]
+    to_tensor: Callable[[Any, Array, str], Any] = lambda module, array, dtype: array
+    to_array: Callable[[Any], Any] = np.asarray
+    takes_positions: bool = True
 
 
 _FRAMEWORKS = [
@@ -67,24 +67,19 @@ _FRAMEWORKS = [
         "torch",
         "ops.aten",
         "torch",
-        True,
-        lambda torch, array, dtype: torch.tensor(array).to(getattr(torch, dtype)),
-        lambda tensor: (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy(),
+        to_tensor=lambda torch, array, dtype: torch.tensor(array).to(getattr(torch, dtype)),
+        to_array=lambda tensor: (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy(),
     ),
-    _Framework(
-        r"numpy\.(?:ndarray\.)?((?:linalg\.)?[a-z]\w*)", "numpy", "", "np", True, lambda _, array, __: array, np.asarray
-    ),
-    _Framework(
-        r"scipy\.([a-z]\w*)", "scipy.special", "", "scipy.special", True, lambda _, array, __: array, np.asarray
-    ),
+    _Framework(r"numpy\.(?:ndarray\.)?((?:linalg\.)?[a-z]\w*)", "numpy", "", "np"),
+    _Framework(r"scipy\.([a-z]\w*)", "scipy.special", "", "scipy.special"),
     _Framework(
         r"([A-Z]\w*)",
         "tensorflow",
         "raw_ops",
         "tf",
-        False,
-        lambda tf, array, dtype: tf.cast(array, dtype),
-        lambda tensor: tensor.numpy().astype("float32") if tensor.dtype.name == "bfloat16" else tensor.numpy(),
+        to_tensor=lambda tf, array, dtype: tf.cast(array, dtype),
+        to_array=lambda tensor: tensor.numpy().astype("float32") if tensor.dtype.name == "bfloat16" else tensor.numpy(),
+        takes_positions=False,
     ),
 ]
 
@@ -144,8 +139,8 @@ def source(call: Call, name_of: Callable[[Expr], str]) -> str:
         return literal(argument)
 
     arguments = [*map(spelled, positional), *(f"{name}={spelled(each)}" for name, each in named.items())]
-    is_one_of_several = len(call.execution.outputs) > 1
-    return f"{'.'.join([framework.alias, *path])}({', '.join(arguments)})" + f"[{call.slot}]" * is_one_of_several
+    slot = f"[{call.slot}]" if len(call.execution.outputs) > 1 else ""
+    return f"{'.'.join([framework.alias, *path])}({', '.join(arguments)}){slot}"
 
 
 def _plan(call: Call) -> _Plan:

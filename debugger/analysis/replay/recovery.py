@@ -7,7 +7,7 @@ import numpy as np
 
 from eagerdbg.analysis.lifting import Lifting
 from eagerdbg.analysis.lifting.calls import Call
-from eagerdbg.analysis.lifting.graph import FLOATS, FOREIGN, INPUT, SCALAR, Unsupported, held_as
+from eagerdbg.analysis.lifting.graph import FLOATS, FOREIGN, HELD_AS, INPUT, SCALAR, Unsupported
 from eagerdbg.analysis.replay import native
 from eagerdbg.analysis.replay.narrowing import Narrowing
 from eagerdbg.analysis.replay.running import Arrays, Runner
@@ -16,7 +16,7 @@ from eagerdbg.families import ELEMENTWISE
 from eagerdbg.log.layout import CHECKED
 from eagerdbg.trace.model import KeptValue
 
-MAX_ELEMENTS = 1 << 26  # Of one node.
+_MAX_ELEMENTS = 1 << 26  # Of one node.
 _WITHIN_A_PART = ELEMENTWISE | {"log_softmax", "softmax", "where"}
 _AGREEMENT = {"float16": 0.02, "bfloat16": 0.1}  # Sums in another order differ, but a wrong translation by far more.
 
@@ -83,8 +83,8 @@ class Recovery:
 
     def _compute(self, runner: Runner, at: int, kept: Array | None) -> None:
         node, dims = self.graph.nodes[at], self.dims.get(at, self.graph.dims[at])
-        if math.prod(dims) > MAX_ELEMENTS:
-            raise Unsupported(f"its result has more than {MAX_ELEMENTS:,} elements")
+        if math.prod(dims) > _MAX_ELEMENTS:
+            raise Unsupported(f"its result has more than {_MAX_ELEMENTS:,} elements")
         if node.op == FOREIGN and not self._may_use_framework(at):
             return
         operands = {each: self.values[each] for each in node.operands if self.graph.nodes[each].op != SCALAR}
@@ -119,44 +119,35 @@ class Recovery:
             return kept is None or bool(np.array_equal(result, kept))
         # What is left after a cancellation is the operands' rounding, which differs from library to library.
         terms = [self.values[each] for each in node.operands if node.op in ("add", "sub", "sum", "mean")]
-        slack = _AGREEMENT.get(node.dtype, 1e-3) * max(map(_size, [result, *terms])) + 1e-30
+        slack = _AGREEMENT.get(node.dtype, 1e-3) * max(map(_norm, [result, *terms])) + 1e-30
         is_finite = np.isfinite(result).all()
         if kept is not None:
             with np.errstate(all="ignore"):
-                return is_finite == np.isfinite(kept).all() and _size(result.astype("float64") - kept) <= slack
+                return is_finite == np.isfinite(kept).all() and _norm(result.astype("float64") - kept) <= slack
         tensor = None if self.dims else next(iter(self.lifting.tensors.get(at, ())), None)
         if tensor is None or not tensor.flags & CHECKED:
             return True
         # The norm may be unknown, or come from squares that overflowed or underflowed.
-        differs = 1e-15 < abs(tensor.norm) < math.inf and abs(_size(result) - abs(tensor.norm)) > 10 * slack
+        differs = 1e-15 < abs(tensor.norm) < math.inf and abs(_norm(result) - abs(tensor.norm)) > 10 * slack
         return is_finite != tensor.nonfinite and not differs
 
     def _kept(self, at: int) -> KeptValue | None:
         dims, trace = self.graph.dims[at], self.lifting.trace
-        if self.graph.nodes[at].op == SCALAR or not _is_supported(self.graph.nodes[at].dtype):
+        if self.graph.nodes[at].op == SCALAR or self.graph.nodes[at].dtype not in HELD_AS:
             return None
-        dtype = held_as(self.graph.nodes[at].dtype)
+        dtype = HELD_AS[self.graph.nodes[at].dtype]
         for tensor in self.lifting.tensors.get(at, ()):
             if (kept := trace.value(tensor.id)) is not None and kept.array.ndim == len(dims):
                 return kept._replace(array=kept.array.astype(dtype, copy=False))
         for tensor in self.lifting.tensors.get(at, ()):  # The summary of a single element is its value.
-            is_known = tensor.flags & CHECKED and (
-                math.isfinite(tensor.norm) or (dtype.kind == "f" and tensor.nonfinite)
-            )
-            if tensor.spec.size == 1 and is_known:
+            is_known = math.isfinite(tensor.norm) or (dtype.kind == "f" and tensor.nonfinite)
+            if tensor.spec.size == 1 and tensor.flags & CHECKED and is_known:
                 with np.errstate(all="ignore"):
                     return KeptValue(np.full(dims, tensor.norm).astype(dtype), (0,) * len(dims))
         return None
 
 
-def _is_supported(dtype: str) -> bool:
-    try:
-        return held_as(dtype) is not None
-    except Unsupported:
-        return False
-
-
-def _size(array: Array) -> float:
-    """The norm of the finite elements."""
+def _norm(array: Array) -> float:
+    """Of the finite elements."""
     with np.errstate(over="ignore"):
         return float(np.linalg.norm(array[np.isfinite(array)].astype("float64")))

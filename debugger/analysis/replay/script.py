@@ -5,26 +5,25 @@ import io
 import math
 import textwrap
 from dataclasses import dataclass, field
-from pathlib import PurePath
 
 import numpy as np
 
 from eagerdbg.analysis.lifting import Expr
-from eagerdbg.analysis.lifting.calls import Call, framework_of
+from eagerdbg.analysis.lifting.calls import Call, framework_of, is_written_by_hand
 from eagerdbg.analysis.lifting.graph import FLOATS, FOREIGN, SCALAR, Unsupported
 from eagerdbg.analysis.lifting.spelling import DIALECTS, Dialect, can_spell, literal, spell
-from eagerdbg.analysis.lint.matches import is_written_by_hand
 from eagerdbg.analysis.replay import native
 from eagerdbg.analysis.replay.findings import is_upstream_gradient
 from eagerdbg.analysis.replay.narrowing import Narrowing
 from eagerdbg.analysis.replay.recovery import Recovery
 from eagerdbg.analysis.replay.running import Arrays, Runner
+from eagerdbg.analysis.wording import line_of_frame
 from eagerdbg.engine.shapes import Array, Dims
 from eagerdbg.trace.model import Execution
 
 _MAX_OPS = 6  # Recorded ones. They show how the offending operand came about.
 _ROOM_TO_GROW = 64  # Elements of data that one more op of history may cost.
-_WIDTH = 80
+_WIDTH = 80  # Of a list of numbers that stays on its line.
 _wrap = textwrap.TextWrapper(116, "    ", "    ", break_on_hyphens=False).wrap
 _MAX_LISTED = 512  # Elements. Larger arrays are packed.
 
@@ -157,11 +156,8 @@ class _Writer:
 
     def _gradients(self, program: _Program) -> Arrays:
         nodes = self.graph.nodes
-        if any(
-            nodes[at].op == FOREIGN
-            for at in self.graph.reach([program.root], program.leaves)
-            if at not in program.leaves
-        ):
+        ops = set(self.graph.reach([program.root], program.leaves)) - program.leaves.keys()
+        if any(nodes[at].op == FOREIGN for at in ops):
             return {}
         sources = [at for at in program.leaves if nodes[at].dtype in FLOATS]
         runner = Runner(self.lifting, dims=program.dims)
@@ -223,7 +219,7 @@ class _Writer:
 
 def _heading(execution: Execution) -> str:
     frame = execution.site.stack.user_frame
-    where = f"{PurePath(frame.file).name}:{frame.line}, step {execution.step}"
+    where = f"{line_of_frame(frame)}, step {execution.step}"
     # `ascii` escapes every line break, so that the trace's text cannot leave the comment. The first two lines of a
     # file may declare its encoding, so that text is kept off them.
     return f"# Prints a NaN or an infinity.\n#\n# From {ascii(where)[1:-1]}:\n#     {ascii(frame.code[:200])[1:-1]}"

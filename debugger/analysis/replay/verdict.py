@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from eagerdbg.analysis.explain import Explanation, explain, explain_run
+from eagerdbg.analysis.explain import Explanation, explain_run
 from eagerdbg.analysis.lifting import Lifting, ancestry, lift
 from eagerdbg.analysis.lifting.graph import INPUT, Unsupported
+from eagerdbg.analysis.processes import blamed_process
 from eagerdbg.analysis.replay.comparison import compare
 from eagerdbg.analysis.replay.doubt import doubtful_leaves, spurious_differences
 from eagerdbg.analysis.replay.findings import Replay
@@ -15,43 +16,54 @@ from eagerdbg.analysis.replay.recovery import Recovery
 from eagerdbg.analysis.replay.running import Arrays, Runner
 from eagerdbg.analysis.replay.script import write_script
 from eagerdbg.analysis.replay.trial import try_rewrite
-from eagerdbg.analysis.wording import line_of, op_phrase, plural
+from eagerdbg.analysis.wording import line_of, number, op_at_line, op_phrase
 from eagerdbg.blame import constant_kinds
 from eagerdbg.engine.shapes import Array
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.families import ELEMENTWISE, MOVES, TAKES_INFINITE_SETTING
-from eagerdbg.log.layout import KIND_NAMES, NAN, NEG_INF, NONFINITE, POS_INF
+from eagerdbg.log.layout import NAN, NONFINITE
 from eagerdbg.modes import Mode
+from eagerdbg.text import plural
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.processes import working_processes
 from eagerdbg.trace.trace import Trace
 
-MAX_OPS = 256
+_MAX_OPS = 256
 _MAX_ELEMENTS = 1 << 25  # Of all the op's ancestors together.
+_NAMED_DOUBTS = 3
 
 
 def replay_run(traces: Sequence[Trace], index: int | None = None, since: int | None = None) -> Replay:
-    """In the process that `explain` blames, or else in the first that has executions."""
-    busy = working_processes(traces)
-    if index is None and len(busy) > 1:
-        cause = explain_run(list(traces))
-        blamed = [trace for trace in busy if cause.cause and trace.rank == cause.rank and explain(trace).cause]
-        busy = blamed or busy
-    return replay(busy[0], index, since)
+    """The fault that `explain` finds, or execution `index` of the first process that has executions.
+
+    Its ancestors are replayed too, as far back as `since` if that is given.
+    """
+    if index is None:
+        explanation = explain_run(list(traces))
+        trace = blamed_process(traces, explanation)
+        result = _replay_fault(trace, explanation, since)
+    else:
+        trace = working_processes(traces)[0]
+        result = _replay_execution(trace, trace.execution(index), since)
+    return replace(result, rank=trace.rank) if result.execution else result
 
 
 def replay(trace: Trace, index: int | None = None, since: int | None = None) -> Replay:
-    """The fault that `explain` finds, or execution `index`, with its ancestors as far back as `since` if given."""
-    if index is not None:
-        execution = trace.execution(index)
-        if not execution.outputs:
-            raise EagerdbgError(f"execution {index} has no result to replay")
-        results = [trace.tensor(each) for each in execution.outputs]
-        return _replay(trace, execution, next((each for each in results if each.nonfinite), results[0]), since)
-    explanation = explain(trace)
+    return replay_run([trace], index, since)
+
+
+def _replay_execution(trace: Trace, execution: Execution, since: int | None) -> Replay:
+    if not execution.outputs:
+        raise EagerdbgError(f"execution {execution.index} has no result to replay")
+    results = [trace.tensor(each) for each in execution.outputs]
+    return _replay(trace, execution, next((each for each in results if each.nonfinite), results[0]), since)
+
+
+def _replay_fault(trace: Trace, explanation: Explanation, since: int | None) -> Replay:
     if explanation.cause is None:
         if explanation.verdict == "healthy":
-            return Replay("nothing", "there is no fault to replay", advice="choose an op with --op INDEX")
+            first = "" if trace.mode is Mode.FULL_TENSOR else "record with --mode full-tensor, then "
+            return Replay("nothing", "there is no fault to replay", advice=f"{first}choose an op with --index N")
         return Replay("unknown", explanation.summary, advice=explanation.advice)
     fault = None if explanation.cause.kind == "bad-data" else _first_computed(trace, explanation)
     if fault is None:
@@ -68,23 +80,26 @@ def _first_computed(trace: Trace, explanation: Explanation) -> tuple[Execution, 
     if explanation.cause is not None and explanation.cause.place.site.op_type:
         candidates.append(trace.execution(explanation.cause.place.index))
     for execution in filter(None, candidates):
-        only_moves = execution.site.name in MOVES and not any(trace.tensor(each).nonfinite for each in execution.inputs)
-        written = constant_kinds(trace.arguments(execution))
-        is_given = bool(written & NAN) or (
-            written == execution.flags and execution.site.name not in TAKES_INFINITE_SETTING
-        )
-        if execution.inputs and execution.flags and not only_moves and not is_given and execution.site.name != "enter":
+        if _computes_its_fault(trace, execution):
             carried = {link.tensor for link in explanation.path}
             results = [each for each in map(trace.tensor, execution.outputs) if each.nonfinite]
             return execution, next((each for each in results if each.id in carried), results[0])
     return None
 
 
+def _computes_its_fault(trace: Trace, execution: Execution) -> bool:
+    """As opposed to bringing a NaN or an infinity in, or writing one that the program spelled out."""
+    name, written = execution.site.name, constant_kinds(trace.arguments(execution))
+    only_moves = name in MOVES and not any(trace.tensor(each).nonfinite for each in execution.inputs)
+    is_spelled_out = bool(written & NAN) or (written == execution.flags and name not in TAKES_INFINITE_SETTING)
+    return bool(execution.inputs and execution.flags) and not (only_moves or is_spelled_out or name == "enter")
+
+
 def _replay(trace: Trace, execution: Execution, result: Tensor, since: int | None) -> Replay:
     if since is not None and since > execution.index:
         raise EagerdbgError(f"--since {since} is after the op to replay, which is {execution.index}")
     starts = [execution, *filter(None, [trace.forward_of(execution)])]
-    indexes = ancestry(trace, starts, MAX_OPS, _MAX_ELEMENTS)
+    indexes = ancestry(trace, starts, _MAX_OPS, _MAX_ELEMENTS)
     lifting = lift(trace, [index for index in indexes if index >= (since or 0)])
     if result.id not in lifting.node_of:
         return Replay("unknown", f"{execution.site.op_type} has too many results to replay", execution)
@@ -123,7 +138,7 @@ def _judge(recovery: Recovery, execution: Execution, result: Tensor) -> Replay:
     outcome = replace(outcome, ops=compare(recovery, wide, execution, target, position))
     if position is None:
         return _conclude_finite(outcome)
-    what = f"{op_phrase(execution.site)} gives {_kind(recovery.values[target][position])}"
+    what = f"{op_phrase(execution.site)} gives {number(float(recovery.values[target][position]))}"
     return _conclude(replace(outcome, finite_in_float64=None if doubtful else finite), what, recovery, doubtful)
 
 
@@ -145,7 +160,7 @@ def _conclude_finite(outcome: Replay) -> Replay:
     first = outcome.first_beyond_tolerance
     summary = f"{plural(len(outcome.ops), 'op')} replayed, all within tolerance of float64"
     if first is not None:
-        summary = f"the result is finite, but {_place(first.execution)} is beyond tolerance of float64"
+        summary = f"the result is finite, but {op_at_line(first.execution.site)} is beyond tolerance of float64"
     return replace(outcome, verdict="finite", summary=summary, finite_in_float64=True)
 
 
@@ -157,7 +172,7 @@ def _conclude(outcome: Replay, what: str, recovery: Recovery, doubtful: list[int
     if not doubtful:
         also = "in float64" if outcome.ops[-1].dtype == "float64" else "in float64 too"
         return replace(outcome, verdict="formula", summary=f"the formula fails on these numbers: {what} {also}")
-    outcome.notes.extend(dict.fromkeys(_why_no_earlier(recovery, at) for at in doubtful[-3:]))
+    outcome.notes.extend(dict.fromkeys(_why_no_earlier(recovery, at) for at in doubtful[-_NAMED_DOUBTS:]))
     summary = f"{what} again, but the values kept do not reach back far enough to try float64"
     return replace(outcome, summary=summary, advice=_advice(recovery.lifting.trace, first.execution))
 
@@ -169,10 +184,9 @@ def _with_rewrite(outcome: Replay) -> Replay:
         return outcome
     if trial.rule == "masked-sqrt" or all(trial.before) or not all(trial.after):
         return outcome
-    what = outcome.summary.partition(": ")[2]
-    return replace(
-        outcome, verdict="precision", summary=f"the precision ran out: {what}, but an exact rewrite is finite"
-    )
+    _, _, what = outcome.summary.partition(": ")
+    summary = f"the precision ran out: {what}, but an exact rewrite is finite"
+    return replace(outcome, verdict="precision", summary=summary)
 
 
 def _failing_term(recovery: Recovery, target: int) -> int | None:
@@ -199,11 +213,10 @@ def _offending(recovery: Recovery, target: int, kinds: int) -> Array:
 
 
 def _not_replayed(recovery: Recovery, execution: Execution, target: int) -> Replay:
-    lifting = recovery.lifting
     if target in recovery.obstacles:
         return Replay("unknown", _why_no_earlier(recovery, target), execution)
-    summary = f"the values that {_place(execution)} worked on were not kept"
-    return Replay("unknown", summary, execution, advice=_advice(lifting.trace, execution))
+    summary = f"the values that {op_at_line(execution.site)} worked on were not kept"
+    return Replay("unknown", summary, execution, advice=_advice(recovery.lifting.trace, execution))
 
 
 def _why_no_earlier(recovery: Recovery, at: int) -> str:
@@ -214,7 +227,7 @@ def _why_no_earlier(recovery: Recovery, at: int) -> str:
     if at in recovery.obstacles:
         return f"{maker.site.op_type} ({line_of(maker.site.stack)}) cannot be replayed: {recovery.obstacles[at]}"
     reach = "is beyond the replayed ops" if lifting.graph.nodes[at].op == INPUT else "was kept without its operands"
-    return f"the result of {_place(maker)} {reach}"
+    return f"the result of {op_at_line(maker.site)} {reach}"
 
 
 def _maker(lifting: Lifting, at: int) -> Execution | None:
@@ -226,11 +239,3 @@ def _advice(trace: Trace, execution: Execution) -> str:
     if trace.mode is Mode.FULL_TENSOR:
         return ""
     return f"record with --mode full-tensor --steps {execution.step}, which keeps every value of that step"
-
-
-def _place(execution: Execution) -> str:
-    return f"{op_phrase(execution.site)} ({line_of(execution.site.stack)})"
-
-
-def _kind(number: float) -> str:
-    return KIND_NAMES[NAN if np.isnan(number) else POS_INF if number > 0 else NEG_INF]
