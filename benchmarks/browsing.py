@@ -1,153 +1,142 @@
-"""How fast `eagerdbg tui` answers on a trace of ten million executions, beside a tiny one.
+"""How fast `eagerdbg tui` opens, answers keys and fills its tabs, on a tiny trace and on one of ten million ops."""
 
-    python benchmarks/browsing.py [--trace FOLDER]
-
-It runs the real command in a 200x50 pseudo-terminal, and times each key until the bytes of its answer arrive.
-Without --trace it writes a synthetic trace of about 3 GB to a temporary folder. It needs Linux, for /proc.
-"""
-
-import argparse
-import codecs
-import fcntl
-import os
-import pty
-import re
-import select
-import statistics
-import struct
-import subprocess
-import sys
-import tempfile
-import termios
-import time
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 
-from synthetic import write_trace
+import traces
+from measuring import Settings
+from rows import BROWSER, Row, at_most, counts, figures
+from terminal import Terminal
+from traces import MILLION, TEN_MILLION, TINY, length
 
-from eagerdbg.trace.processes import open_processes
+from eagerdbg.modes import Mode
 
+FRAME, FILTER, MEGABYTES = 17, 500, 500  # The most milliseconds for a key and for a filter, and the most memory.
+PAGE_UP, ESCAPE = "\x1b[5~", "\x1b"
+FILTERS = ["op:log", "phase:backward", "module:blocks.3 step:100:", "nonfinite", "mm", "where num_inputs > 1"]
+
+# What the screen shows once it has answered.
 ROWS = r"index +step +phase"
 CURSOR = r"▶. +\d+ +\d+ "
 VERDICT = r"the cause, link 1"
-FILTERS = ["op:log", "phase:backward", "module:blocks.3 step:100:", "nonfinite", "mm", "where num_inputs > 1"]
-_ESCAPE = re.compile(r"\x1b\[[0-9;?<>=$]*[A-Za-z]")
+CHARTS = "activation RMS in step"
+
+Timings = dict[str, tuple[list[float], float | None]]  # By name: the seconds of each try, and the most milliseconds.
 
 
-class Terminal:
-    def __init__(self, trace: Path) -> None:
-        self.fd, theirs = pty.openpty()
-        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 50, 200, 0, 0))
-        environment = {**os.environ, "TERM": "xterm-256color", "COLORTERM": "truecolor", "COLUMNS": "", "LINES": ""}
-        self.since, self.output, self.peak_heap = time.perf_counter(), "", 0
-        self.decoder = codecs.getincrementaldecoder("utf-8")()
-        command = [sys.executable, "-m", "eagerdbg", "tui", str(trace)]
-        self.process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
-        os.close(theirs)
-
-    def _read(self, seconds: float) -> bool:
-        ready = bool(select.select([self.fd], [], [], seconds)[0])
-        if ready:
-            self.output += self.decoder.decode(os.read(self.fd, 1 << 20))
-        heap = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())
-        self.peak_heap = max(self.peak_heap, int(heap[1]) * 1024 if heap else 0)
-        return ready
-
-    def wait_for(self, pattern: str) -> float:
-        """Seconds since the last key, or since the start."""
-        while not re.search(pattern, _ESCAPE.sub("", self.output)):
-            self.output = self.output[-200:]
-            while not self._read(0.01):
-                if time.perf_counter() - self.since > 60:
-                    raise TimeoutError(pattern)
-        return time.perf_counter() - self.since
-
-    def press(self, keys: str, pattern: str, settle: float = 0.15) -> float:
-        """First wait until the screen has been still for a moment."""
-        while self._read(settle):
-            pass
-        self.since, self.output = time.perf_counter(), ""
-        os.write(self.fd, keys.encode())
-        return self.wait_for(pattern)
-
-    def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        os.close(self.fd)
+def measure(settings: Settings) -> Iterator[Row]:
+    tiny, long = traces.faulty(settings, TINY), traces.faulty(settings, TEN_MILLION)
+    presses = 2 if settings.quick else 20
+    yield from opening(tiny, long, settings.repeats)
+    yield from keys_and_filters(tiny, long, presses)
+    yield from tabs(settings)
+    yield while_analysing(long, presses)
+    yield from without_index(long, presses)
 
 
-def first_screen(trace: Path) -> tuple[float, float]:
+def timing_row(feature: str, folders: Sequence[Path], tries: Sequence[list[float]], limit: float | None = None) -> Row:
+    """The median of the tries on each trace. The limit is for the last trace."""
+    medians = [1e3 * median(seconds) for seconds in tries]
+    slowest = f" (slowest of {len(tries[-1])}: {figures(1e3 * max(tries[-1]), 'ms')})" if len(tries[-1]) > 1 else ""
+    targets = [at_most(medians[-1], limit, unit="ms")] if limit else []
+    return Row(feature, BROWSER, counts([*map(length, folders)]), figures(medians, "ms") + slowest, targets=targets)
+
+
+def memory_row(feature: str, trace: Path, megabytes: float) -> Row:
+    target = at_most(megabytes, MEGABYTES, unit="MB")
+    return Row(f"{feature}: peak memory", BROWSER, counts(length(trace)), figures(megabytes, "MB"), targets=[target])
+
+
+def opening(tiny: Path, long: Path, repeats: int) -> Iterator[Row]:
+    first_screens, verdicts = {tiny: [], long: []}, {tiny: [], long: []}
+    for trace in [tiny, long] * repeats:
+        with closing(Terminal(trace)) as terminal:
+            first_screens[trace].append(terminal.wait_for(ROWS))
+            verdicts[trace].append(terminal.wait_for(VERDICT))
+    target = at_most(median(first_screens[long]) / median(first_screens[tiny]), 1.5, "long over tiny")
+    yield timing_row("first screen", [tiny, long], [*first_screens.values()])._replace(targets=[target])
+    yield timing_row("cursor on the cause", [tiny, long], [*verdicts.values()])
+
+
+def keys_and_filters(tiny: Path, long: Path, presses: int) -> Iterator[Row]:
+    (on_tiny, _), (on_long, megabytes) = browse(tiny, presses), browse(long, presses)
+    for name, (seconds, limit) in on_long.items():
+        yield timing_row(name, [tiny, long], [on_tiny[name][0], seconds], limit)
+    yield memory_row("keys, filters and charts", long, megabytes)
+
+
+def browse(trace: Path, presses: int) -> tuple[Timings, float]:
+    """The timings of one sitting, and its peak memory."""
+    timings: Timings = {}
     with closing(Terminal(trace)) as terminal:
-        return terminal.wait_for(ROWS), terminal.wait_for(VERDICT)
 
+        def press_in_turn(keys: Sequence[str], answer: str) -> list[float]:
+            return [terminal.press(keys[turn % len(keys)], answer) for turn in range(presses)]
 
-def report(name: str, seconds: list[float]) -> None:
-    spread = f"  (slowest of {len(seconds)}: {max(seconds) * 1e3:,.0f} ms)" * (len(seconds) > 1)
-    print(f"{name:46}{statistics.median(seconds) * 1e3:8,.0f} ms{spread}")
-
-
-def report_memory(name: str, terminal: Terminal) -> None:
-    print(f"{name:46}{terminal.peak_heap / 1e6:8,.0f} MB")
-
-
-def measure_opening(tiny: Path, large: Path) -> None:
-    runs = [(first_screen(tiny), first_screen(large)) for _ in range(5)]
-    small, big = ([run[side][0] for run in runs] for side in (0, 1))
-    report("first screen, tiny trace", small)
-    report("first screen", big)
-    print(f"{'  ratio (target: 1.5 at most)':46}{statistics.median(big) / statistics.median(small):8.2f}")
-    report("cursor on the cause", [run[1][1] for run in runs])
-
-
-def measure_keys(large: Path) -> None:
-    with closing(Terminal(large)) as terminal:
         terminal.wait_for(VERDICT)
-        for name, keys in [("up a line", "k"), ("up a page", "\x1b[5~"), ("first and last row", "gG")]:
-            presses = (keys[turn % 2] if keys == "gG" else keys for turn in range(30))
-            report(f"key: {name}", [terminal.press(key, CURSOR) for key in presses])
-        report("key: up a line, until the op's details show", [terminal.press("k", "#\\d+ aten") for _ in range(30)])
-        for text in FILTERS:  # Pasted, so that the time is that of one query.
+        for name, keys in [("last and first row", "gG"), ("up a line", "k"), ("up a page", [PAGE_UP])]:
+            timings[f"key: {name}"] = press_in_turn(keys, CURSOR), FRAME
+        timings["key: up a line, until the details show"] = press_in_turn("k", r"#\d+ aten"), None
+        for text in FILTERS:
             terminal.press("/", "filter")
-            report(f"filter: {text}", [terminal.press(f"\x1b[200~{text}\x1b[201~", r"of [\d,]+ ops")])
-            terminal.press("\x1b", "flow")
-        report("the charts of the Steps tab", [terminal.press("3", "activation RMS in step")])
-        report("key: a step in the charts", [terminal.press("h", "loss in step") for _ in range(30)])
-        report_memory("peak memory beyond the mapped files", terminal)
-        terminal.press("8", "Finding the peak")
+            pasted = f"\x1b[200~{text}\x1b[201~"  # So that the time is that of one query.
+            timings[f"filter: {text}"] = [terminal.press(pasted, r"of [\d,]+ ops")], FILTER
+            terminal.press(ESCAPE, "flow")
+        terminal.press("3", CHARTS)
+        timings["key: a step in the charts"] = press_in_turn("hl", "loss in step"), None
+        return timings, terminal.peak_megabytes
+
+
+def tabs(settings: Settings) -> Iterator[Row]:
+    """Each is opened in a browser of its own, on traces that have something to show in it."""
+    made_up = [traces.faulty(settings, ops) for ops in (TINY, TEN_MILLION)]
+    with_values = [traces.of_program(settings, "numpy_fault", ops) for ops in (TINY, MILLION)]
+    with_graphs = [traces.of_program(settings, "engine_calls", ops) for ops in (TINY, 100_000)]
+    for name, key, answer, folders, first_screen in [
+        ("Run", "1", r"complete", made_up, VERDICT),
+        ("Steps", "3", CHARTS, made_up, VERDICT),
+        ("Tensor", "4", r"histogram", with_values, VERDICT),
+        ("Graph", "5", r"\d+ instructions", with_graphs, r"healthy"),
+        ("Lint", "6", r"unstable formulas? in", made_up, VERDICT),
+        ("Replay", "7", r"replayed ops", with_values, VERDICT),
+        ("Memory", "8", r"timeline", made_up, VERDICT),
+    ]:
+        tries = []
+        for trace in folders:
+            with closing(Terminal(trace)) as terminal:
+                terminal.wait_for(first_screen)
+                tries.append([terminal.press(key, answer)])
+        yield timing_row(f"{name} tab", folders, tries)
+        if folders is made_up:
+            yield memory_row(f"{name} tab", folders[-1], terminal.peak_megabytes)
+
+    plain, tries = [], []
+    for ops in (TINY, MILLION):
+        a, b = (traces.healthy(settings, ops, Mode.FULL_HEALTH, parting) for parting in (False, True))
+        with closing(Terminal(a, b)) as terminal:
+            tries.append([terminal.wait_for(" · differs")])
+        plain.append(a)
+    yield timing_row("Diff tab, from the start", plain, tries)
+
+
+def while_analysing(long: Path, presses: int) -> Row:
+    with closing(Terminal(long)) as terminal:
+        terminal.wait_for(VERDICT)
+        terminal.press("8", "Finding the peak|timeline")
         terminal.press("2", ROWS, settle=0)
-        report("key: a line, while `memory` runs", [terminal.press("k", CURSOR, settle=0.05) for _ in range(20)])
-        terminal.press("8", "timeline")
-        report_memory("peak memory, with the Memory tab's analysis", terminal)
+        seconds = [terminal.press("k", CURSOR, settle=0.05) for _ in range(presses)]
+    return timing_row("key: up a line, while Memory is computed", [long], [seconds])
 
 
-def measure_unindexed(large: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=large.parent) as folder:
-        for file in filter(Path.is_file, large.iterdir()):
-            os.link(file, Path(folder) / file.name)
-        with closing(Terminal(Path(folder))) as terminal:
-            start = terminal.since
-            report("no index: first rows", [terminal.wait_for(ROWS)])
-            presses = [terminal.press("j", CURSOR, settle=0.05) for _ in range(20)]
-            report("no index: a key while it indexes", presses)
-            terminal.wait_for("press c|inf from|NaN from")
-            report("no index: the verdict", [time.perf_counter() - start])
-            report_memory("no index: peak memory", terminal)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--trace", type=Path, help="one that synthetic.py wrote, with a fault")
-    large = parser.parse_args().trace
-    with tempfile.TemporaryDirectory() as folder:
-        tiny = Path(folder) / "tiny"
-        write_trace(tiny, 2_000, fault=True)
-        if large is None:
-            write_trace(large := Path(folder) / "large", 10_000_000, fault=True)
-        print(f"{len(open_processes(large)[0]):,} executions")
-        measure_opening(tiny, large)
-        measure_keys(large)
-        measure_unindexed(large)
-
-
-if __name__ == "__main__":
-    main()
+def without_index(long: Path, presses: int) -> Iterator[Row]:
+    with traces.unindexed(long) as folder, closing(Terminal(folder)) as terminal:
+        terminal.wait_for(ROWS)
+        keys = [terminal.press("j", CURSOR, settle=0.05) for _ in range(presses)]
+    with traces.unindexed(long) as folder, closing(Terminal(folder)) as terminal:
+        first_rows, verdict = terminal.wait_for(ROWS), terminal.wait_for(VERDICT)
+    yield timing_row("no index: first rows", [long], [[first_rows]])
+    yield timing_row("no index: a key while it indexes", [long], [keys])
+    yield timing_row("no index: the verdict", [long], [[verdict]])
+    yield memory_row("no index", long, terminal.peak_megabytes)

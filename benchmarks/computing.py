@@ -1,19 +1,15 @@
-"""Benchmarks of the engine: `python benchmarks/computing.py [PART ...] [--minimalloc DIR]`.
-
-Times are CPU seconds with one BLAS thread. The exit status is 1 if a target is missed.
-"""
+"""The engine: training, recording, planned memory, long programs and the arena. Times are CPU time on one thread."""
 
 import os
 
-os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+from measuring import ONE_THREAD, Settings, cpu_timed
 
-import argparse
+os.environ.update(ONE_THREAD)  # Before NumPy loads.
+
 import csv
 import random
 import statistics
-import sys
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from itertools import islice, pairwise
@@ -21,18 +17,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rows import A_FEW_SECONDS, NEAR_LINEAR, PYTHON, Row, at_most, counts, figures, growth, slowdown
 
 import eagerdbg
 from eagerdbg import engine
 from eagerdbg.engine.arena import Buffer, arena_size
 
 Arrays = list[Any]
+# The widths of an MLP, and its batch.
+MID_SIZED, SMALL, TINY = ([784, 512, 512, 10], 128), ([256, 256, 256, 10], 64), ([16, 32, 10], 16)
 
 
-def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    start = time.process_time()
-    result = work(*arguments)
-    return time.process_time() - start, result
+def measure(settings: Settings) -> Iterator[Row]:
+    for part in (training, recording, memory, scaling, arena):
+        yield from part(settings)
+
+
+def mlp_name(widths: list[int], batch: int) -> str:
+    return f"MLP {'-'.join(map(str, widths))}, batch {batch}"
 
 
 def mlp_problem(widths: list[int], batch: int) -> tuple[Arrays, Any, Any]:
@@ -97,30 +99,45 @@ def torch_steps(weights: Arrays, x: Any, labels: Any) -> Iterator[float]:
         yield loss.item()
 
 
-def training(options: argparse.Namespace) -> bool:
-    print("Eager training, median ms per step (target for the mid-sized MLP: 1.3 times NumPy)")
-    makers = {"numpy": numpy_steps, "engine": engine_steps} | ({"torch": torch_steps} if options.torch else {})
+def training(settings: Settings) -> Iterator[Row]:
+    makers = {"NumPy": numpy_steps, "engine": engine_steps, "PyTorch": torch_steps}
     # Freeing one large block stops glibc from returning memory after every step, which would slow NumPy's loop most.
     np.empty(30 << 20, np.uint8)
-    ratios = []
-    for widths, batch in [([784, 512, 512, 10], 128), ([256, 256, 256, 10], 64), ([16, 32, 10], 16)]:
-        loops = {name: make(*mlp_problem(widths, batch)) for name, make in makers.items()}
+    for mlp in (MID_SIZED, SMALL, TINY):
+        loops = {name: make(*mlp_problem(*mlp)) for name, make in makers.items()}
         times: dict[str, list[float]] = {name: [] for name in loops}
-        for _ in range(8):  # In turns, so that a busy machine slows all alike.
+        for _ in range(settings.size(8)):  # In turns, so that a busy machine slows all alike.
             losses = []
             for name, loop in loops.items():
-                steps = [timed(next, loop) for _ in range(10)]
+                steps = [cpu_timed(next, loop) for _ in range(10)]
                 times[name] += [seconds for seconds, _ in steps]
                 losses.append(steps[-1][1])
             np.testing.assert_allclose(losses, losses[0], rtol=1e-2)
-        medians = {name: statistics.median(each) for name, each in times.items()}
-        ratios.append(medians["engine"] / medians["numpy"])
-        figures = ", ".join(f"{name} {1000 * seconds:.2f}" for name, seconds in medians.items())
-        print(f"  {'-'.join(map(str, widths))}, batch {batch}: {figures}; engine/numpy {ratios[-1]:.2f}")
-    return ratios[0] <= 1.3
+        by_hand, ours, pytorch = (1e3 * statistics.median(each) for each in times.values())
+        yield Row(
+            "engine, training",
+            PYTHON,
+            mlp_name(*mlp),
+            figures(ours, "ms a step"),
+            "NumPy by hand / PyTorch",
+            figures([by_hand, pytorch], "ms a step"),
+            [at_most(ours / by_hand, 1.3, "over NumPy")] if mlp is MID_SIZED else [],
+        )
 
 
-def peak_megabytes(work: Callable[..., Any], *arguments: Any) -> float:
+def recording(settings: Settings) -> Iterator[Row]:
+    for mlp in (MID_SIZED, TINY):
+        loop, steps = engine_steps(*mlp_problem(*mlp)), settings.size(100)
+        next(loop)
+        plain, _ = cpu_timed(list, islice(loop, steps))
+        with tempfile.TemporaryDirectory() as folder, eagerdbg.record(folder) as running:
+            next(loop)
+            recorded, _ = cpu_timed(list, islice(loop, steps))
+        each_op = figures((recorded - plain) / running.recorder.executions * 1e6, "µs an op")
+        yield Row("record, engine", PYTHON, mlp_name(*mlp), f"{slowdown(recorded / plain)} (adds {each_op})")
+
+
+def allocated_megabytes(work: Callable[..., Any], *arguments: Any) -> float:
     tracemalloc.start()
     work(*arguments)
     peak = tracemalloc.get_traced_memory()[1]
@@ -134,22 +151,22 @@ def dense_block(weights: Arrays, x: Any, labels: Any) -> Any:
     return engine.cross_entropy(wide[:, ::2] @ weights[-2], labels)
 
 
-def memory(options: argparse.Namespace) -> bool:
-    print("Peak MB of one run, arena and results included. An unplanned run frees each value after its last use.")
-    problem = mlp_problem([256, *[512] * 6, 10], batch=2048)
+def memory(settings: Settings) -> Iterator[Row]:
+    """The peak of one run, arena and results included."""
+    problem = mlp_problem([256, *[512] * 6, 10], batch=settings.size(2048))
     functions = {"MLP forward": mlp_loss, "MLP gradient": engine.grad(mlp_loss), "concat forward": dense_block}
     for name, function in functions.items():
         tracker = engine.Tracker()
         handle = engine.computation(function, tracker=tracker).build(*problem)
         arguments = (*problem[0], *problem[1:])
         planned, unplanned = (
-            peak_megabytes(lambda module, arguments: engine.Executable(module)(*arguments), module, arguments)
+            allocated_megabytes(lambda module, arguments: engine.Executable(module)(*arguments), module, arguments)
             for module in (tracker.lower(handle, engine.Config(planned=each)) for each in (True, False))
         )
         lifetimes = engine.Executable(tracker.lower(handle)).schedules[handle].lifetimes.values()
         total = sum(each.size for each in lifetimes) / 1e6
-        print(f"  {name}: planned {planned:.1f}, unplanned {unplanned:.1f}, all buffers with no reuse {total:.1f}")
-    return True
+        peers = "freeing op by op / no reuse", figures([unplanned, total], "MB")
+        yield Row("engine, a planned run's peak", PYTHON, name, figures(planned, "MB"), *peers)
 
 
 def long_program(tracker: engine.Tracker, count: int) -> engine.VersionedHandle:
@@ -163,72 +180,53 @@ def long_program(tracker: engine.Tracker, count: int) -> engine.VersionedHandle:
     return builder.build()
 
 
-def scaling(options: argparse.Namespace) -> bool:
-    print("Microseconds per forward op (target: at 100,000 ops within 1.5 times that at 10,000)")
+def scaling(settings: Settings) -> Iterator[Row]:
+    lengths = [settings.size(10_000), settings.size(100_000)]
+    short, long = map(stage_seconds, lengths)
+    for stage in short:
+        each_op = [1e6 * seconds[stage] / ops for seconds, ops in zip((short, long), lengths, strict=True)]
+        targets = [growth([short[stage], long[stage]], NEAR_LINEAR)] if stage not in ("plan", "run") else []
+        yield Row(f"engine, {stage}", PYTHON, counts(lengths), figures(each_op, "µs an op"), targets=targets)
+
+
+def stage_seconds(ops: int) -> dict[str, float]:
     matcher = engine.Matcher(engine.make_voters(engine.builtin_rules("unstable") + engine.builtin_rules("algebra")))
-    rows = []
-    for count in (10_000, 100_000):
-        tracker, row = engine.Tracker(), {}
-        row["build"], handle = timed(long_program, tracker, count)
-        row["differentiate"], _ = timed(engine.differentiate, tracker, handle)
-        row["match"], _ = timed(matcher.match, engine.nodes_of(tracker.instructions(handle)))
-        row["plan"], executable = timed(engine.Executable, tracker.lower(handle))
-        row["run"], _ = timed(executable, np.ones(4, np.float32))
-        rows.append({name: 1e6 * seconds / count for name, seconds in row.items()})
-        print(f"  {count:,} ops: " + ", ".join(f"{name} {each:.1f}" for name, each in rows[-1].items()))
-    return all(rows[1][name] <= 1.5 * rows[0][name] for name in ("build", "differentiate", "match"))
+    tracker, seconds = engine.Tracker(), {}
+    seconds["build"], handle = cpu_timed(long_program, tracker, ops)
+    seconds["differentiate"], _ = cpu_timed(engine.differentiate, tracker, handle)
+    seconds["match"], _ = cpu_timed(matcher.match, engine.nodes_of(tracker.instructions(handle)))
+    seconds["plan"], executable = cpu_timed(engine.Executable, tracker.lower(handle))
+    seconds["run"], _ = cpu_timed(executable, np.ones(4, np.float32))
+    return seconds
 
 
-def packed(name: str, buffers: list[Buffer]) -> float:
-    seconds, offsets = timed(engine.plan_arena, buffers)
-    ratio = arena_size(buffers, offsets) / engine.max_live(buffers)
-    print(f"  {name}: {len(buffers):,} buffers, {ratio:.3f} in {seconds:.1f} s")
-    return ratio
-
-
-def recording(options: argparse.Namespace) -> bool:
-    print("Training under the recorder in its default mode, ms per step (no target)")
-    for widths, batch in [([784, 512, 512, 10], 128), ([16, 32, 10], 16)]:
-        loop, steps = engine_steps(*mlp_problem(widths, batch)), 100
-        next(loop)
-        plain, _ = timed(list, islice(loop, steps))
-        with tempfile.TemporaryDirectory() as folder, eagerdbg.record(folder) as running:
-            next(loop)
-            recorded, _ = timed(list, islice(loop, steps))
-        each_op = (recorded - plain) / running.recorder.executions * 1e6
-        times = f"plain {plain / steps * 1e3:.2f}, recorded {recorded / steps * 1e3:.2f}"
-        print(f"  {widths}: {times}, {recorded / plain:.2f} times, {each_op:.0f} us more for each op")
-    return True
-
-
-def arena(options: argparse.Namespace) -> bool:
-    print("Arena size over the most bytes alive at once (target for MiniMalloc's problems: 1.10 on average)")
-    chance, count = random.Random(0), 100_000
+def arena(settings: Settings) -> Iterator[Row]:
+    chance, count = random.Random(0), settings.size(100_000)
     for name, lifetime in {
         "short lives": lambda start: chance.randint(1, 50),
         "long lives": lambda start: chance.randint(1, count),
-        "training-like": lambda start: 2 * (count - start) if start % 3 else chance.randint(1, 4),
+        "lives as in training": lambda start: 2 * (count - start) if start % 3 else chance.randint(1, 4),
     }.items():
-        packed(name, [(start, start + lifetime(start), chance.randint(1, 1 << 20)) for start in range(count)])
-    ratios = []
-    for path in sorted(options.minimalloc.glob("*.csv")) if options.minimalloc else []:
-        rows = csv.DictReader(path.read_text().splitlines())
-        ratios.append(packed(path.stem, [(int(row["lower"]), int(row["upper"]), int(row["size"])) for row in rows]))
-    print(f"  MiniMalloc mean: {statistics.mean(ratios):.3f}" if ratios else "  MiniMalloc's problems were not given")
-    return not ratios or statistics.mean(ratios) <= 1.10
+        buffers = [(start, start + lifetime(start), chance.randint(1, 1 << 20)) for start in range(count)]
+        yield packed(f"{counts(count, 'buffers')}, {name}", [buffers])
+    if settings.minimalloc:
+        problems = [*map(read_problem, sorted(settings.minimalloc.glob("*.csv")))][: 1 if settings.quick else None]
+        yield packed(f"MiniMalloc, {counts(len(problems), 'problems')}", problems, limit=1.1)
 
 
-def main() -> int:
-    parts = {each.__name__: each for each in (training, recording, memory, scaling, arena)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", type=parts.__getitem__, help=f"any of {', '.join(parts)}; all by default")
-    parser.add_argument("--minimalloc", type=Path, help="a folder with the CSV problems of google/minimalloc")
-    parser.add_argument("--torch", action="store_true", help="time PyTorch's training too")
-    options = parser.parse_args()
-    missed = [part.__name__ for part in options.parts or parts.values() if not part(options)]
-    print(f"Missed: {', '.join(missed)}" if missed else "Every target was met")
-    return bool(missed)
+def read_problem(path: Path) -> list[Buffer]:
+    rows = csv.DictReader(path.read_text().splitlines())
+    return [(int(row["lower"]), int(row["upper"]), int(row["size"])) for row in rows]
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def packed(name: str, problems: list[list[Buffer]], limit: float | None = None) -> Row:
+    """The mean of the arena's size over the most bytes alive at once, and the longest time."""
+    ratios, slowest = [], 0.0
+    for buffers in problems:
+        seconds, offsets = cpu_timed(engine.plan_arena, buffers)
+        ratios.append(arena_size(buffers, offsets) / engine.max_live(buffers))
+        slowest = max(slowest, seconds)
+    ratio = statistics.mean(ratios)
+    targets = [at_most(slowest, A_FEW_SECONDS, unit="s"), *([at_most(ratio, limit)] if limit else [])]
+    figure = f"{figures(ratio, 'x the lower bound')} in {figures(slowest, 's')}"
+    return Row("engine, plan_arena", PYTHON, name, figure, targets=targets)

@@ -1,15 +1,11 @@
-"""Times `explain` on an indexed trace, as it is and with its columns changed to the cases that are hardest to scan.
+"""The analysis behind `explain`, on a trace whose columns are changed to the cases that are hardest to scan."""
 
-python benchmarks/explaining.py [--ops 10000000] [--trace FOLDER]
-"""
-
-import argparse
-import tempfile
-import time
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
-from synthetic import write_trace
+import traces
+from measuring import Settings, cpu_timed
+from rows import PYTHON, Row, at_most, counts, figures
 
 from eagerdbg.analysis.explain import explain
 from eagerdbg.log.layout import CHECKED, NAN, NEG_INF, NONFINITE, WRITTEN, Role
@@ -55,21 +51,11 @@ def nan_for_a_thousand_steps(trace):
     trace.tables["marks"] = {name: column[-1:] for name, column in trace.tables["marks"].items()} | last
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--ops", type=int, default=10_000_000)
-    parser.add_argument("--trace", type=Path, help="one that `synthetic.py --fault` has written")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = arguments.trace or write_trace(Path(scratch) / "trace", arguments.ops, fault=True)
-        for case in (late_fault, healthy_with_masks, masks_in_every_parameter, nan_for_a_thousand_steps):
-            trace = Trace(folder)
-            case(trace)
-            start = time.process_time()
-            explanation = explain(trace)
-            seconds = time.process_time() - start
-            print(f"{case.__name__:26} {len(trace):,} ops  {seconds:5.2f} s of CPU  {explanation.summary}")
-
-
-if __name__ == "__main__":
-    main()
+def measure(settings: Settings) -> Iterator[Row]:
+    folder = traces.faulty(settings, traces.TEN_MILLION)
+    for case in (late_fault, healthy_with_masks, masks_in_every_parameter, nan_for_a_thousand_steps):
+        trace = Trace(folder)
+        case(trace)
+        seconds, explanation = cpu_timed(explain, trace)
+        given = f"{counts(len(trace))}, {case.__name__.replace('_', ' ')} ({explanation.as_json()['verdict']})"
+        yield Row("explain", PYTHON, given, figures(seconds, "s of CPU"), targets=[at_most(seconds, 1, unit="s")])

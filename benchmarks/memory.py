@@ -1,34 +1,33 @@
-"""Compares the peak that `memory` reports with that of PyTorch's profiler, and times it on a long trace.
+"""The peak that `memory` reports, beside that of PyTorch's profiler. `reading` has its speed."""
 
-python benchmarks/memory.py [peaks] [speed] [--ops 1000000]
-"""
-
-import argparse
 import itertools
-import resource
-import subprocess
-import sys
 import tempfile
-import time
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from measuring import Settings
+from rows import PYTHON, Row, at_most, figures
 
 import eagerdbg
 from eagerdbg.analysis.memory import memory
 
+ERROR = 0.05
 
-def distilgpt2():
-    import torch
+
+def distilgpt2(quick):
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    model, tokens = GPT2LMHeadModel(GPT2Config(n_layer=6)), torch.randint(50_000, (2, 128))
+    config = GPT2Config(n_layer=1, n_embd=48) if quick else GPT2Config(n_layer=6)
+    model, tokens = GPT2LMHeadModel(config), torch.randint(50_000, (2, 128))
     return model, torch.optim.AdamW(model.parameters()), lambda: model(tokens, labels=tokens).loss
 
 
-def resnet50():
-    import torch
+def resnet50(quick):
     from transformers import ResNetConfig, ResNetForImageClassification
 
-    model = ResNetForImageClassification(ResNetConfig(num_labels=1000))
+    sizes = {"depths": [1] * 4, "hidden_sizes": [32] * 4} if quick else {}
+    model = ResNetForImageClassification(ResNetConfig(num_labels=1000, **sizes))
     images, labels = torch.randn(4, 3, 224, 224), torch.randint(1000, (4,))
     return model, torch.optim.SGD(model.parameters(), 0.01, 0.9), lambda: model(images, labels=labels).loss
 
@@ -45,45 +44,28 @@ def train(make):
 
 def profiler_peak(program):
     """The most bytes that PyTorch's CPU allocator held, in a run without the recorder."""
-    import torch
-
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
         program()
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
 
 
-def peaks(folder, ops):
-    print(f"{'model':12}{'profiler':>16}{'eagerdbg':>16}{'ratio':>8}{'arena / peak':>14}{'piles':>7}{'pinned':>7}")
+def measure(settings: Settings) -> Iterator[Row]:
     for make in (distilgpt2, resnet50):
-        theirs = profiler_peak(lambda make=make: train(make))
-        with eagerdbg.record(folder / make.__name__, mode="shape"):
-            train(make)
-        ours = memory(eagerdbg.open(folder / make.__name__).trace).main
-        ratios = f"{ours.peak_bytes / theirs:8.3f}{ours.plan.nbytes / ours.peak_bytes:14.3f}"
-        print(f"{make.__name__:12}{theirs:16,}{ours.peak_bytes:16,}{ratios}{len(ours.piles):7}{len(ours.pinned):7}")
-
-
-def speed(folder, ops):
-    from synthetic import write_trace
-
-    trace = write_trace(folder / "long", ops)
-    for index in ("to be built", "ready"):
-        before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        subprocess.run([sys.executable, "-m", "eagerdbg", "memory", trace], check=True, stdout=subprocess.DEVNULL)
-        wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-        cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        print(f"{ops:,} ops, index {index}: {wall:.2f} s, {cpu:.2f} s of CPU")
-
-
-if __name__ == "__main__":
-    parts = {"speed": speed, "peaks": peaks}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", metavar="PART", help="speed, peaks, or by default both")
-    parser.add_argument("--ops", type=int, default=1_000_000)
-    arguments = parser.parse_args()
-    if not set(arguments.parts) <= parts.keys():
-        parser.error("a part is speed or peaks")
-    with tempfile.TemporaryDirectory() as home:
-        for name in arguments.parts or parts:
-            parts[name](Path(home), arguments.ops)
+        program = partial(train, partial(make, settings.quick))
+        theirs = profiler_peak(program)
+        with tempfile.TemporaryDirectory() as trace:
+            with eagerdbg.record(trace, mode="shape"):
+                program()
+            ours = memory(eagerdbg.open(trace).trace).main
+        arena = figures(ours.plan.nbytes / ours.peak_bytes, "x the peak")
+        findings = f"arena {arena}, {len(ours.piles)} piles, {len(ours.pinned)} pinned"
+        yield Row(
+            "memory, the peak",
+            PYTHON,
+            make.__name__,
+            f"{figures(ours.peak_bytes / 1e6, 'MB')} ({findings})",
+            "torch.profiler",
+            figures(theirs / 1e6, "MB"),
+            [at_most(abs(ours.peak_bytes / theirs - 1), ERROR, "error")],
+        )

@@ -1,105 +1,108 @@
-"""Times the reading commands on large traces, beside TensorFlow's reader and its NaN monitor.
+"""Each reading feature through the command line and Python, on a small trace and on indexed long ones.
 
-python benchmarks/reading.py [--keep FOLDER] [--ops 1000000] [--large-ops 10000000]
-
-Each figure is a whole process, start-up included, but for TensorFlow's, which leaves out importing it.
+A command's time includes its start-up, and Python's includes opening the trace. No other tool does most of these jobs;
+`indexing` has `explain` beside TensorFlow's reader.
 """
 
-import argparse
-import os
-import shutil
-import subprocess
-import sys
+import shlex
 import tempfile
-import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from synthetic import write_trace
+import traces
+from measuring import FINDING, UNKNOWN, Finished, Settings, best, command, wall_time
+from rows import A_FEW_SECONDS, COMMAND, PYTHON, Row, at_most, costs, counts, figures, growth
+from traces import MILLION, TEN_MILLION, length
 
-REPEATS = 3
+import eagerdbg
+
+LENGTHS = (100_000, MILLION, TEN_MILLION)
 GROUP_BY = "SELECT op_type, count(*) FROM executions GROUP BY ALL"
-TENSORFLOW = """
-import sys, time
-from tensorflow.python.debug.lib import debug_events_monitors, debug_events_reader
-
-start = time.perf_counter()
-with debug_events_reader.DebugDataReader(sys.argv[1]) as reader:
-    monitor = debug_events_monitors.InfNanMonitor(reader)
-    reader.update()
-    assert monitor.alerts() and reader.num_executions() == int(sys.argv[2])
-    print(time.perf_counter() - start)
-"""
+WHERE = "op = 'log' AND step >= 100"
 
 
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float  # The peak of resident memory, which counts the mapped pages of the index too.
+class Feature(NamedTuple):
+    """In `words`, {trace}, {middle} and {output} stand for the trace, its middle op and a new path."""
 
-    def __str__(self) -> str:
-        return f"{self.seconds:6.2f} s {self.cpu_seconds:6.2f} s of CPU {self.megabytes:6.0f} MB"
-
-
-def measure(*words: object, status: int = 0) -> Cost:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "eagerdbg", *map(str, words)], stdout=subprocess.DEVNULL)
-    _, ending, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(ending) != status:
-        raise SystemExit(f"eagerdbg {words[0]} did not exit with {status}")
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, megabytes)
+    name: str
+    words: str
+    method: Callable[[Any], object] | None
+    statuses: Sequence[int] = (0,)
+    limit: tuple[int, float] | None = (TEN_MILLION, 1)  # On so many ops, the command may take so many seconds.
+    lengths: Sequence[int] = LENGTHS
+    program: str | None = None  # Read recordings of this, as the made-up run keeps no values.
 
 
-def best(*words: object, status: int = 0) -> Cost:
-    return min(measure(*words, status=status) for _ in range(REPEATS))
+def export(run: Any) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        run.export(Path(folder, "tables"))
 
 
-def unindexed_trace(home: Path, ops: int) -> Path:
-    folder = home / f"fault-{ops}"
-    if not folder.exists():
-        write_trace(folder, ops, fault=True)
-    shutil.rmtree(folder / "index", ignore_errors=True)
-    return folder
+def replay(run: Any) -> None:
+    if not run.replay().finite_in_float64:
+        raise RuntimeError(f"the fault in {run.path} did not replay")
 
 
-def report(label: str, cost: Cost, remark: str = "") -> None:
-    print(f"  {label:22}{cost}  {remark}".rstrip(), flush=True)
+analysis = partial(Feature, limit=(MILLION, A_FEW_SECONDS))
+analysis_of_values = partial(analysis, lengths=LENGTHS[:2], program="numpy_fault")
+full_dump = partial(Feature, limit=None, lengths=LENGTHS[:2])
+FEATURES = [
+    Feature("info", "info", lambda run: run.info()),
+    Feature("query, the first 50", "query --op log --limit 50", lambda run: list(run.query(op="log", limit=50))),
+    Feature("query, by op and step", "query --op log --step 100:", lambda run: len(run.query(op="log", step="100:"))),
+    Feature("query, in SQL", f'query --where "{WHERE}"', lambda run: len(run.query(where=WHERE))),
+    Feature("show", "show {middle}", lambda run: run.show(len(run) // 2)),
+    Feature("sql, a group-by", f'sql "{GROUP_BY}"', lambda run: list(run.sql(GROUP_BY))),
+    Feature("explain", "explain", lambda run: run.explain(), [FINDING]),
+    full_dump("query, every op as JSON", "query --json", None),
+    full_dump("export, Parquet", "export -o {output}", export),
+    # Without digests, `diff` compares every op but cannot vouch for the bits.
+    analysis("diff, with itself", "diff {trace}", lambda run: run.diff(run.path), [0, UNKNOWN]),
+    analysis("memory", "memory", lambda run: run.memory()),
+    analysis("lint", "lint", lambda run: run.lint(), [FINDING]),
+    analysis_of_values("lint, a NumPy loop", "lint", lambda run: run.lint(), [FINDING]),
+    analysis_of_values("replay, a NumPy loop", "replay --script {output}", replay),
+]
 
 
-def beside_tensorflow(trace: Path, ops: int) -> None:
-    print(f"{ops:,} ops")
-    done = subprocess.run([sys.executable, "-c", TENSORFLOW, trace, str(ops)], capture_output=True, check=True)
-    theirs = float(done.stdout)
-    print(f"  {'DebugDataReader':22}{theirs:6.2f} s")
-    cold, warm = measure("explain", trace, status=1), best("explain", trace, status=1)
-    report("explain, no index", cold, f"{theirs / cold.seconds:.0f} times as fast (target: 5)")
-    report("explain, indexed", warm, f"{theirs / warm.seconds:.0f} times as fast (target: 20)")
-    report("query --json, all", best("query", trace, "--json"))
+def measure(settings: Settings) -> Iterator[Row]:
+    # Every command comes first, while this process is small: a child's peak memory starts at its parent's.
+    for feature in FEATURES:
+        yield through_the_command(feature, settings)
+    for feature in FEATURES:
+        if feature.method:
+            yield through_python(feature, settings)
 
 
-def at_scale(trace: Path, ops: int) -> None:
-    print(f"{ops:,} ops (target once indexed: about 1 s each)")
-    report("indexing", measure("info", trace))
-    report("info", best("info", trace))
-    report("query --op --step", best("query", trace, "--op", "log", "--step", "100:"))
-    report("query --where", best("query", trace, "--where", "op = 'log' AND step >= 100"))
-    report("sql GROUP BY", best("sql", trace, GROUP_BY))
-    report("show", best("show", trace, ops // 2))
-    report("explain", best("explain", trace, status=1))
+def inputs(feature: Feature, settings: Settings) -> list[Path]:
+    if feature.program:
+        return [traces.of_program(settings, feature.program, ops) for ops in (traces.TINY, *feature.lengths)]
+    return [traces.sample(settings, "backward-fault"), *(traces.faulty(settings, ops) for ops in feature.lengths)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Time the reading commands on large traces.")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the traces here, and use them again")
-    parser.add_argument("--ops", type=int, default=1_000_000)
-    parser.add_argument("--large-ops", type=int, default=10_000_000)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        home = arguments.keep or Path(scratch)
-        beside_tensorflow(unindexed_trace(home, arguments.ops), arguments.ops)
-        at_scale(unindexed_trace(home, arguments.large_ops), arguments.large_ops)
+def through_the_command(feature: Feature, settings: Settings) -> Row:
+    def once(trace: Path) -> Finished:
+        with tempfile.TemporaryDirectory() as folder:
+            blanks = {"trace": trace, "middle": length(trace) // 2, "output": Path(folder, "output")}
+            name, *options = (word.format(**blanks) for word in shlex.split(feature.words))
+            return command(name, trace, *options, statuses=feature.statuses, keep_output=False)
+
+    folders = inputs(feature, settings)
+    runs = [best(settings.repeats, once, trace) for trace in folders]
+    on_long_ones = [run.seconds for run in runs[1:]]
+    targets = [growth(on_long_ones)]
+    if feature.limit:
+        ops, seconds = feature.limit
+        targets.append(at_most(on_long_ones[feature.lengths.index(ops)], seconds, f"on {counts(ops)}", "s"))
+    return Row(feature.name, COMMAND, counts([*map(length, folders)]), costs(runs), targets=targets)
 
 
-if __name__ == "__main__":
-    main()
+def through_python(feature: Feature, settings: Settings) -> Row:
+    def once(trace: Path) -> None:
+        feature.method(eagerdbg.open(trace))
+
+    folders = inputs(feature, settings)
+    seconds = [best(settings.repeats, wall_time, once, trace) for trace in folders]
+    return Row(feature.name, PYTHON, counts([*map(length, folders)]), figures(seconds, "s"))

@@ -1,118 +1,80 @@
-"""Training time under eagerdbg and its peers, over that of a plain run, on one CPU thread.
+"""What recording costs a PyTorch program: the time of a training step over that of a plain run.
 
-python benchmarks/recording.py [WORKLOAD ...] [--repeats 3] [--options]
-
-`floor` is a dispatch mode that does nothing. `share` is the time that eagerdbg adds over the time that DebugMode adds,
-with stacks, ids and hashes on; the target is 0.1. `--options` times the other ways of recording too. Each contender
-runs in a process of its own, in turn, and its best time counts.
+The *floor* is a dispatch mode that does nothing. A *share* is the time that eagerdbg adds over the time that the peer
+adds. DebugMode has stacks, ids and hashes on. The contenders take turns, and each one's best time counts.
 """
 
-import argparse
-import contextlib
 import json
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
+from collections.abc import Iterator
 
-import torch
-from torch.utils._debug_mode import DebugMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from workloads import WORKLOADS
+from measuring import PROGRAMS, Settings, python, recorded
+from programs.workloads import WORKLOADS
+from rows import COMMAND, PYTHON, Row, at_most, figures, slowdown
 
-RECORDINGS = {"eagerdbg": []}
-OPTIONS = {"full-health": ["--mode", "full-health"], "outside --steps": ["--steps", "999999:"], "--watch": ["--watch"]}
+TRAINING = PROGRAMS / "torch_training.py"
+WITH_OPTIONS = ("mlp", "cnn", "gpt_small", "gpt_medium")
+THROUGH_THE_COMMAND = ("mlp", "gpt_small")
+SHARE, FULL_HEALTH_SHARE, SHARE_OF_ANOMALY, OUTSIDE_STEPS, WATCHING, BYTES_AN_OP = 0.1, 0.333, 0.5, 1.02, 1.03, 250
 
 
-class PassThrough(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls):
-        return False
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        return func._op(*args, **(kwargs or {}))
-
-
-@contextlib.contextmanager
-def debug_mode():
-    with DebugMode(record_stack_trace=True, record_ids=True), DebugMode.log_tensor_hashes():
-        yield
-
-
-PEERS = {
-    "plain": contextlib.nullcontext,
-    "floor": PassThrough,
-    "detect_anomaly": lambda: torch.autograd.set_detect_anomaly(True),
-    "DebugMode": debug_mode,
-}
-
-
-def train(name, peer):
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    model, compute_loss, steps = WORKLOADS[name]()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-    for count in (2, steps):  # The first round warms up.
-        started = time.perf_counter()
-        for _ in range(count):
-            with PEERS[peer]():
-                optimizer.zero_grad()
-                loss = compute_loss()
-                if loss.requires_grad:
-                    loss.backward()
-                    optimizer.step()
-    print(json.dumps({"seconds": time.perf_counter() - started, "steps": steps, "loss": repr(loss.item())}))
+def measure(settings: Settings) -> Iterator[Row]:
+    if unknown := set(settings.workloads) - WORKLOADS.keys():
+        raise ValueError(f"no workload is called {unknown.pop()}; choose from {', '.join(WORKLOADS)}")
+    for name in settings.workloads or WORKLOADS:
+        results = race(name, settings)
+        step = results["plain"]["step_seconds"]
+        times = {contender: result["step_seconds"] / step for contender, result in results.items()}
+        yield beside_debug_mode(
+            "record", PYTHON, f"{name}, {figures(1e3 * step, 'ms')} a step", times, "default", SHARE
+        )
+        if "command" in times:
+            yield beside_debug_mode("run", COMMAND, name, times, "command", SHARE)
+        yield beside_anomaly_detection(name, times)
+        size = results["default"]["bytes"] / results["default"]["ops"]
+        yield Row("record, size", PYTHON, name, figures(size, "bytes an op"), targets=[at_most(size, BYTES_AN_OP)])
+        if name in WITH_OPTIONS:
+            yield beside_debug_mode("record, full-health", PYTHON, name, times, "full-health", FULL_HEALTH_SHARE)
+            for feature, contender, limit in [
+                ("outside --steps", "outside", OUTSIDE_STEPS),
+                ("--watch", "watch", WATCHING),
+            ]:
+                ours = times[contender]
+                yield Row(f"record, {feature}", PYTHON, name, slowdown(ours), targets=[at_most(ours, limit)])
 
 
-def timed(name, contender):
-    """None if the contender cannot finish: `detect_anomaly` raises at a NaN."""
-    with tempfile.TemporaryDirectory() as trace:
-        options = (RECORDINGS | OPTIONS).get(contender)
-        launcher = [] if options is None else ["-m", "eagerdbg", "run", "-o", trace, *options]
-        command = [sys.executable, *launcher, __file__, "--train", name, contender if options is None else "plain"]
-        done = subprocess.run(command, capture_output=True, text=True, check=options is not None)
-        if done.returncode:
-            return None
-        result = json.loads(done.stdout)
-        if contender == "eagerdbg":
-            from eagerdbg import open as open_trace
-
-            size = sum(path.stat().st_size for path in Path(trace).glob("tfdbg*"))
-            result["bytes per op"] = size / len(open_trace(trace))
-    return result
-
-
-def measure(name, contenders, repeats):
-    rounds = [{contender: timed(name, contender) for contender in contenders} for _ in range(repeats)]
-    first = rounds[0]
-    assert first["eagerdbg"]["loss"] == first["plain"]["loss"], "recording changed the loss"
-    best = {each: min(one[each]["seconds"] for one in rounds) for each in contenders if first[each]}
-    ratios = {each: seconds / best["plain"] for each, seconds in best.items()}
-    return [
-        name,
-        f"{1000 * best['plain'] / first['plain']['steps']:.2f}",
-        *(f"{ratios[each]:.2f}" if each in ratios else "raises" for each in contenders[1:]),
-        f"{(ratios['eagerdbg'] - 1) / (ratios['DebugMode'] - 1):.3f}",
-        f"{first['eagerdbg']['bytes per op']:.0f}",
-    ]
+def race(name: str, settings: Settings) -> dict[str, dict]:
+    """Each contender's best result."""
+    contenders = ["plain", "floor", "default", "DebugMode"]
+    if name != "stays_nan":  # At which it raises.
+        contenders += ["detect_anomaly"]
+    if name in WITH_OPTIONS:
+        contenders += ["full-health", "outside", "watch"]
+    turns, scale = contenders * settings.repeats, settings.size(100) / 100
+    lines = python(TRAINING, name, scale, *turns).output.splitlines()
+    if name in THROUGH_THE_COMMAND:
+        turns += ["command"] * settings.repeats
+        lines += [recorded(TRAINING, name, scale).output for _ in range(settings.repeats)]
+    results = list(zip(turns, map(json.loads, lines), strict=True))
+    if len({result["loss"] for contender, result in results if contender != "DebugMode"}) > 1:  # It takes fewer steps.
+        raise RuntimeError(f"a contender changed the loss of {name}: {results}")
+    return dict(sorted(results, key=lambda turn: turn[1]["step_seconds"], reverse=True))  # The last of a key stays.
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--options", action="store_true")
-    parser.add_argument("--train", nargs=2, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.train:
-        return train(*arguments.train)
-    contenders = [*PEERS, *RECORDINGS, *(OPTIONS if arguments.options else ())]
-    headings = ["workload", "step ms", *contenders[1:], "share", "bytes per op"]
-    print("|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
-    for name in arguments.names or WORKLOADS:
-        print("|", " | ".join(measure(name, contenders, arguments.repeats)), "|", flush=True)
+def beside_debug_mode(feature: str, interface: str, name: str, times: dict[str, float], ours: str, limit: float) -> Row:
+    share = at_most((times[ours] - 1) / (times["DebugMode"] - 1), limit, "share")
+    return Row(feature, interface, name, slowdown(times[ours]), "DebugMode", slowdown(times["DebugMode"]), [share])
 
 
-if __name__ == "__main__":
-    main()
+def beside_anomaly_detection(name: str, times: dict[str, float]) -> Row:
+    """There is no target for `mlp`, nor for `generation`, in which `detect_anomaly` has no backward pass to check."""
+    beyond, theirs = times["default"] - times["floor"], times.get("detect_anomaly")
+    has_target = theirs and name not in ("mlp", "generation")
+    return Row(
+        "record, beyond the floor",
+        PYTHON,
+        f"{name}, floor {slowdown(times['floor'])}",
+        f"adds {slowdown(beyond)}",
+        "detect_anomaly",
+        f"adds {slowdown(theirs - 1)}" if theirs else "raises",
+        [at_most(beyond, round(SHARE_OF_ANOMALY * (theirs - 1), 3))] if has_target else [],
+    )

@@ -1,41 +1,38 @@
-"""Records ten million ops, and shows that memory stays flat and that `--keep-steps` bounds the disk.
+"""Records ten million ops with `keep_steps`, over which memory should stay flat and the disk use bounded."""
 
-python benchmarks/soak.py [--ops 10000000] [--keep-steps 200]
-"""
-
-import argparse
 import resource
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from workloads import mlp
+from measuring import Settings, folder_bytes, peak_megabytes
+from programs.workloads import mlp
+from rows import PYTHON, Row, counts, figures, growth
 
 import eagerdbg
 
+KEPT_STEPS = 200
+MEMORY_GROWTH, DISK_GROWTH = 1.05, 1.1
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ops", type=int, default=10_000_000)
-    parser.add_argument("--keep-steps", type=int, default=200, help="0 keeps everything")
-    arguments = parser.parse_args()
+
+def measure(settings: Settings) -> Iterator[Row]:
     torch.set_num_threads(1)
     model, compute_loss, _ = mlp()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-    print("| ops | peak resident MB | disk MB |\n|---|---|---|")
-    with tempfile.TemporaryDirectory() as trace, eagerdbg.record(trace, keep_steps=arguments.keep_steps or None) as run:
-        for tenths in (1, 2, 5, 10):
+    ops, resident, disk = [], [], []
+    with tempfile.TemporaryDirectory() as trace, eagerdbg.record(trace, keep_steps=KEPT_STEPS) as recording:
+        for goal in map(settings.size, (1_000_000, 10_000_000)):
             # Each figure is taken at the end of a segment, where the disk use is at its highest.
-            while run.recorder.executions < arguments.ops * tenths // 10:
-                for _ in range(arguments.keep_steps or 200):
+            while recording.recorder.executions < goal:
+                for _ in range(KEPT_STEPS):
                     optimizer.zero_grad()
                     compute_loss().backward()
                     optimizer.step()
-            run.recorder.drain(flush=True)
-            resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-            disk = sum(path.stat().st_size for path in Path(trace).rglob("*") if path.is_file()) / 1e6
-            print(f"| {run.recorder.executions:,} | {resident:.1f} | {disk:.1f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            recording.recorder.drain(flush=True)
+            ops.append(recording.recorder.executions)
+            resident.append(peak_megabytes(resource.getrusage(resource.RUSAGE_SELF)))
+            disk.append(folder_bytes(Path(trace)) / 1e6)
+    for name, sizes, limit in [("peak memory", resident, MEMORY_GROWTH), ("disk", disk, DISK_GROWTH)]:
+        feature, target = f"record, --keep-steps {KEPT_STEPS}: {name}", growth(sizes, limit)
+        yield Row(feature, PYTHON, f"mlp, {counts(ops)}", figures(sizes, "MB"), targets=[target])

@@ -84,25 +84,57 @@ class Op(NamedTuple):
 
 
 def write_trace(
-    folder: Path, ops: int, fault: bool = False, mode: Mode = DEFAULT_MODE, blocks: int = 12, drift: int | None = None
+    folder: Path,
+    ops: int,
+    fault: bool = False,
+    mode: Mode = DEFAULT_MODE,
+    blocks: int = 12,
+    drift: int | None = None,
+    insert_every: int | None = None,
 ) -> Path:
     """Exactly `ops` executions, with a mask in every block of every step.
 
     With `fault`, the log at FAULT_LINE gives a NaN in the last whole step but one. With `drift`, the magnitudes and
-    digests differ from those of a plain run from that execution on.
+    digests differ from those of a plain run from that execution on. With `insert_every`, one op in so many is followed
+    by a further one, beyond `ops`.
     """
     linecache.cache[SCRIPT] = len(SOURCE), None, SOURCE.splitlines(keepends=True), SCRIPT
     model = _Model(blocks)
     header = Header(format_version=FORMAT_VERSION, mode=mode.value, program=SCRIPT)
-    writer = Writer(claim_folder(folder), "synthetic", header)
+    opening = claim_folder(folder), "synthetic", header
+    writer = _InsertingWriter(*opening, every=insert_every) if insert_every else Writer(*opening)
     faulty_step = max(ops // len(model.step) - 2, 0) if fault else None
     run = _Run(writer, model, mode, faulty_step, ops if drift is None else drift)
     for step, first in enumerate(range(0, ops, len(model.step))):
         run.take_step(step, first, model.step[: ops - first])
-    writer.notes.end.executions = ops
+    writer.notes.end.executions = ops + (ops // insert_every if insert_every else 0)
     writer.flush()
     writer.streams.close()
     return folder
+
+
+class _InsertingWriter(Writer):
+    """Follows one op in `every` with one of its own, of the same type and line: the hardest to tell apart."""
+
+    def __init__(self, *arguments, every):
+        super().__init__(*arguments)
+        self.every = every
+
+    def moved(self, index):
+        return index + index // self.every
+
+    def add_execution(self, index, time, step, site, arguments, forward, inputs, outputs):
+        (result,) = outputs
+        result.id *= 2  # The odd ids are for the inserted ops.
+        forward = forward and self.moved(forward)
+        super().add_execution(self.moved(index), time, step, site, arguments, forward, inputs, outputs)
+        if (index + 1) % self.every == 0:
+            logged = Tensor(result.id + 1, 1 << 40 | index, result.spec, CHECKED, 9.0 + index, Detail(digest=index + 1))
+            super().add_execution(self.moved(index) + 1, time, step, site, arguments, None, outputs, (logged,))
+
+    def add_seen(self, tensor, index, *rest):
+        tensor.id *= 2
+        super().add_seen(tensor, self.moved(index), *rest)
 
 
 class _Model:

@@ -45,7 +45,6 @@ def gpt_bfloat16():
 
 
 def gpt_two_threads():
-    torch.set_num_threads(2)
     return gpt_medium()
 
 
@@ -99,3 +98,4 @@ WORKLOADS = {
         *(recurrent, vision_transformer, t5, generation, gpt_bfloat16, gpt_two_threads, stays_nan),
     )
 }
+THREADS = {"gpt_two_threads": 2}  # The others have one.
