@@ -3,9 +3,7 @@ PYTHON ?= python3
 PROTOC_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 
-BENCHMARKS := recording soak frameworks interfaces reading explaining diffing analyses memory browsing computing
-
-.PHONY: demo test lint bench protos
+.PHONY: demo test test-wheel lint bench protos
 
 demo: .venv/installed
 	$(BIN)/eagerdbg demo
@@ -13,14 +11,22 @@ demo: .venv/installed
 test: lint
 	$(BIN)/pytest -n auto
 
+# The wheel, at both ends of the supported range.
+test-wheel: export PATH := $(CURDIR)/build/uv/bin:$(PATH)
+test-wheel: build/uv/bin/uv
+	rm -rf build/dist
+	$< build --quiet --python build/uv/bin/python --out-dir build/dist
+	.ci/wheel build/dist/*.whl 3.10 lowest-direct
+	.ci/wheel build/dist/*.whl 3.13 highest
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# A benchmark that misses a target exits 1. The others still run.
+# For example: make bench ARGS='--quick reading'
 bench: .venv/dev
-	@for name in $(BENCHMARKS); do printf '\n## %s\n\n' $$name; $(BIN)/python benchmarks/$$name.py || missed=1; done; exit $${missed:-0}
+	@$(BIN)/python benchmarks/run.py $(ARGS)
 
 protos: build/protoc
 	build/protoc/bin/python -m grpc_tools.protoc -Ieagerdbg/protos=protos --python_out=build --pyi_out=build protos/*.proto
@@ -36,6 +42,10 @@ $(BIN)/python:
 .venv/dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+build/uv/bin/uv:
+	$(PYTHON) -m venv build/uv
+	build/uv/bin/pip install --quiet uv
 
 build/protoc:
 	$(PROTOC_PYTHON) -m venv $@
