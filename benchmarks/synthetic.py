@@ -6,7 +6,6 @@ python benchmarks/synthetic.py FOLDER 1000000 [--fault] [--mode full-health]
 import argparse
 import itertools
 import json
-import linecache
 import math
 from pathlib import Path
 from typing import NamedTuple
@@ -98,10 +97,9 @@ def write_trace(
     digests differ from those of a plain run from that execution on. With `insert_every`, one op in so many is followed
     by a further one, beyond `ops`.
     """
-    linecache.cache[SCRIPT] = len(SOURCE), None, SOURCE.splitlines(keepends=True), SCRIPT
     model = _Model(blocks)
     header = Header(format_version=FORMAT_VERSION, mode=mode.value, program=SCRIPT)
-    opening = claim_folder(folder), "synthetic", header
+    opening = claim_folder(folder), "synthetic", header, lambda path: SOURCE.splitlines() if path == SCRIPT else []
     writer = _InsertingWriter(*opening, every=insert_every) if insert_every else Writer(*opening)
     faulty_step = max(ops // len(model.step) - 2, 0) if fault else None
     run = _Run(writer, model, mode, faulty_step, ops if drift is None else drift)

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 from google_crc32c import value as crc32c
@@ -16,15 +17,20 @@ MAX_RECORD_BYTES = 1 << 28
 
 _LENGTH = struct.Struct("<Q")
 _CRC = struct.Struct("<I")
-_pack_crc = _CRC.pack
 _HEADER = struct.Struct("<QI")
 _SEARCH_BYTES = 1 << 20
 
 Buffer = bytes | mmap.mmap
+Integers = NDArray[np.int64]
+Checksums = TypeVar("Checksums", int, Integers)
 
 
 def masked_crc(data: bytes) -> int:
     crc: int = crc32c(data)
+    return _masked(crc)
+
+
+def _masked(crc: Checksums) -> Checksums:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -33,12 +39,25 @@ def header_for(length: int) -> bytes:
     return _HEADER.pack(length, masked_crc(_LENGTH.pack(length)))
 
 
-def footer(payload: bytes) -> bytes:
-    return _pack_crc(masked_crc(payload))
-
-
 def frame(payload: bytes) -> bytes:
-    return header_for(len(payload)) + payload + footer(payload)
+    return header_for(len(payload)) + payload + _CRC.pack(masked_crc(payload))
+
+
+def seal(buffer: bytearray, starts: Integers, ends: Integers) -> None:
+    """Frame the payloads that lie at these places, with room before and after each."""
+    data = bytes(buffer)
+    checksums = [crc32c(data[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    put(buffer, ends, _masked(np.array(checksums, np.int64)).astype("<u4"))
+    lengths, which = np.unique(ends - starts, return_inverse=True)
+    headers = np.frombuffer(b"".join(map(header_for, lengths.tolist())), f"V{HEADER_BYTES}")
+    put(buffer, starts - HEADER_BYTES, headers[which])
+
+
+def put(buffer: bytearray, offsets: Integers, rows: NDArray[Any]) -> Integers:
+    """Write each row at its offset, and return the offsets after them."""
+    size = rows.itemsize
+    np.ndarray(len(buffer) - size + 1, f"V{size}", buffer, strides=(1,))[offsets] = rows.view(f"V{size}")
+    return offsets + size
 
 
 @lru_cache(maxsize=1024)
@@ -50,8 +69,8 @@ def varint(number: int) -> bytes:
 class Scan:
     """The good records found in a stretch of a file."""
 
-    starts: NDArray[np.int64]  # Of the payloads.
-    ends: NDArray[np.int64]
+    starts: Integers  # Of the payloads.
+    ends: Integers
     position: int  # Where the next scan begins. Bytes after it may be a record that is still being written.
     corrupt: list[tuple[int, int]] = field(default_factory=list)  # Byte ranges that were skipped.
 

@@ -5,7 +5,7 @@ Encoded messages concatenate, so each function gives a piece that the writer can
 
 import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 from eagerdbg.log.dtypes import DTYPE_NUMBERS, is_inexact
 from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack
@@ -18,6 +18,7 @@ LISTED_FRAMES = 8
 LISTED_LIBRARY_FRAMES = 2
 _EXACT_IN_FLOAT32 = 1 << 24
 _NO_DETAIL = Detail()
+_USER, _LIBRARY = Owner.USER, Owner.LIBRARY  # Looking up a member of an enum is slow.
 
 
 def encode_site(site: Site, mode: Mode) -> bytes:
@@ -34,14 +35,16 @@ def encode_site(site: Site, mode: Mode) -> bytes:
 
 def listed_frames(stack: Stack) -> list[Frame]:
     """The few frames that say most, outermost first: the innermost of all, the user's, and a library's model."""
-    frames = list(stack.outwards())
-    users, libraries = (
-        [at for at, frame in enumerate(frames) if frame.owner is owner] for owner in (Owner.USER, Owner.LIBRARY)
-    )
-    chosen = sorted({0, *libraries[:LISTED_LIBRARY_FRAMES], *users})[:LISTED_FRAMES] if frames else []
-    return [frames[at] for at in reversed(chosen)]
+    chosen: list[Frame] = []
+    libraries = 0
+    for frame in stack.outwards():
+        libraries += frame.owner is _LIBRARY
+        if not chosen or frame.owner is _USER or (frame.owner is _LIBRARY and libraries <= LISTED_LIBRARY_FRAMES):
+            chosen.append(frame)
+    return chosen[:LISTED_FRAMES][::-1]
 
 
+@lru_cache(maxsize=1024)  # In a run that stays NaN, the same counts come again and again.
 def encode_output(spec: Spec, flags: int, detail: Detail | None, device_id: int, mode: Mode) -> bytes:
     if mode is Mode.NO_TENSOR:
         return _device(device_id)

@@ -1,11 +1,10 @@
 """Writes one segment. A definition is written when the segment first uses it, so each segment stands alone."""
 
-import linecache
 import struct
+from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from itertools import starmap
+from collections.abc import Sequence
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,11 @@ from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from eagerdbg.log import standard
-from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack, Tensor, Text
-from eagerdbg.log.framing import footer, frame, header_for, varint
-from eagerdbg.log.layout import CHECKED, MAX_COUNT, NONFINITE, NOTE_PACKERS, OUTPUT, TRAILER, Owner, row_codes
+from eagerdbg.log.code import Code, ReadLines, valid_text
+from eagerdbg.log.entries import Detail, Site, Spec, Stack, Tensor, Text
+from eagerdbg.log.executions import Batch, encode
+from eagerdbg.log.framing import frame
+from eagerdbg.log.layout import CHECKED, MAX_COUNT, NONFINITE, NOTE_PACKERS, NOTE_TABLES, OUTPUT, row_codes
 from eagerdbg.log.streams import Streams
 from eagerdbg.modes import Mode
 from eagerdbg.protos import debug_event_pb2 as events
@@ -26,44 +27,27 @@ from eagerdbg.protos.notes_pb2 import Notes
 _REMEMBERED_TEXTS = 1 << 12
 _REMEMBERED_SPECS = 1 << 15
 
-# A field's tag and the first byte of a varint, by its low seven bits. Ids go unpacked, which needs no length.
-_INPUT_ID = [bytes([4 << 3, low | 128]) for low in range(128)]
-_OUTPUT_ID = [bytes([5 << 3, low | 128]) for low in range(128)]
+_GATHERED_AT_ONCE = 1 << 8  # Executions.
+_ENCODED_AT_ONCE = 1 << 12
+_TYPICAL_RECORD_BYTES = 200
 _HEALTH = CHECKED | NONFINITE
-_EVENT_START = struct.Struct("<Bd").pack
-_WALL_TIME_TAG, _EXECUTION_TAG, _COLUMNS_TAG = 1 << 3 | 1, 9 << 3 | 2, 1000 << 3 | 2
-
-
-@lru_cache(maxsize=1024)
-def _columns_packer(inputs: int, outputs: int) -> tuple[bytes, Callable[..., bytes]]:
-    """The bytes that lead up to the fixed-width columns, and the function that packs them."""
-    columns = struct.Struct("<" + "Q" * inputs + row_codes(OUTPUT) * outputs + row_codes(TRAILER))
-    count = events.Execution(num_outputs=outputs).SerializeToString()
-    return count + varint(_COLUMNS_TAG) + varint(columns.size), columns.pack
-
-
-@lru_cache(maxsize=1024)
-def _envelope(length: int) -> tuple[bytes, bytes]:
-    """For an Execution of this length: its record's header, and the bytes between the wall time and itself."""
-    lead = bytes([_EXECUTION_TAG]) + varint(length)
-    return header_for(len(_EVENT_START(0, 0.0)) + len(lead) + length), lead
-
-
-def valid_text(text: str) -> str:
-    """Paths and source may hold lone surrogates, which protobuf refuses."""
-    return text.encode(errors="replace").decode()
+_pack_output = struct.Struct("<" + row_codes(OUTPUT)).pack
 
 
 class Writer:
-    def __init__(self, folder: Path, run_id: str, header: events.Header) -> None:
+    def __init__(
+        self, folder: Path, run_id: str, header: events.Header, read_lines: ReadLines = lambda path: ()
+    ) -> None:
         self.streams = Streams(folder, run_id, header)
         self.notes = Notes()  # Callers add the rare kinds of note here directly.
+        self.next_index = header.first_index
+        self.devices: dict[str, int] = {}  # Their ids, by name.
         self._mode = Mode(header.mode)
-        self._executions = self.streams.buffers["execution"]
+        self._singles: list[tuple[Any, ...]] = []
+        self._batches: list[Batch] = []
+        self._unencoded = 0  # How many executions are in those.
         self._rows: defaultdict[str, bytearray] = defaultdict(bytearray)
-        self._files: dict[str, int] = {}
-        self._devices: dict[str, int] = {}
-        self._frames: set[int] = set()
+        self._code = Code(self.streams, read_lines)
         self._stacks: set[int] = set()
         self._texts: set[int] = set()
         self._sites: dict[int, bytes] = {}
@@ -80,33 +64,64 @@ class Writer:
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
     ) -> None:
-        """This runs for every op, so it joins ready-made pieces and builds no message."""
-        pieces = [self._sites.get(site.id) or self._define_site(site)]
-        if arguments.id not in self._texts:
-            self.define_text(arguments)
-        columns: list[Any] = []
-        for tensor in inputs:
-            number = tensor.id
-            pieces += (_INPUT_ID[number & 127], varint(number >> 7))
-            columns.append(number)
-        for tensor in outputs:
-            number, spec, flags = tensor.id, tensor.spec, tensor.flags
-            summary = self._finite_outputs.get(spec.id) or self._define_spec(spec)
-            if flags & _HEALTH != CHECKED or tensor.detail is not None:
-                summary = self._detailed_output(tensor)
-            pieces += (_OUTPUT_ID[number & 127], varint(number >> 7), summary)
-            columns += (tensor.storage, tensor.norm, spec.id, flags)
-        operands, results = len(inputs), len(outputs)
-        lead, pack = _columns_packer(operands, results)
-        distance = 0 if forward is None else index - forward
-        columns += (index, results and outputs[0].id, distance, site.id, arguments.id, step, operands, results)
-        pieces += (lead, pack(*columns))
-        body = b"".join(pieces)
-        header, lead = _envelope(len(body))
-        payload = _EVENT_START(_WALL_TIME_TAG, time) + lead + body
-        self._executions += header
-        self._executions += payload
-        self._executions += footer(payload)
+        self._singles.append(
+            (index, time, step, site, arguments, index if forward is None else forward, inputs, outputs)
+        )
+        if len(self._singles) >= _GATHERED_AT_ONCE:
+            self._gather_singles()
+
+    def add_executions(
+        self,
+        indexes: Sequence[int],
+        times: Sequence[float],
+        steps: Sequence[int],
+        sites: Sequence[Site],
+        arguments: Sequence[Text],
+        forwards: Sequence[int],
+        inputs: Sequence[Sequence[Tensor]],
+        outputs: Sequence[Sequence[Tensor]],
+    ) -> None:
+        """`add_execution` for many, by column. An op with no forward op is its own."""
+        if self._unencoded >= _ENCODED_AT_ONCE:
+            self._encode()
+        text_ids = [text.id for text in arguments]
+        if not self._texts.issuperset(text_ids):
+            for text in dict.fromkeys(arguments):
+                self.define_text(text)
+        results = list(chain.from_iterable(outputs))
+        encoded_sites, finite_outputs = self._sites, self._finite_outputs
+        batch = Batch(
+            indexes=array("q", indexes),
+            times=array("d", times),
+            steps=array("q", steps),
+            forwards=array("q", forwards),
+            sites=array("q", [site.id for site in sites]),
+            arguments=array("q", text_ids),
+            input_counts=array("q", [*map(len, inputs)]),
+            output_counts=array("q", [*map(len, outputs)]),
+            encoded_sites=[encoded_sites.get(site.id) or self._define_site(site) for site in sites],
+            input_ids=array("q", [tensor.id for tensor in chain.from_iterable(inputs)]),
+            output_ids=array("q", [tensor.id for tensor in results]),
+            output_rows=b"".join([_pack_output(each.storage, each.norm, each.spec.id, each.flags) for each in results]),
+            encoded_summaries=[
+                (each.flags & _HEALTH == CHECKED and each.detail is None and finite_outputs.get(each.spec.id))
+                or self._encode_summary(each)
+                for each in results
+            ],
+        )
+        self._unencoded += len(indexes)
+        self._batches += (batch,)  # No call comes between these two lines, so neither can Ctrl-C.
+        self.next_index = indexes[-1] + 1
+
+    def _gather_singles(self) -> None:
+        if self._singles:
+            self.add_executions(*zip(*self._singles, strict=True))
+            self._singles = []
+
+    def _encode(self) -> None:
+        if self._batches:
+            self.streams.buffers["execution"] += encode(self._batches)
+            self._batches, self._unencoded = [], 0
 
     def add_seen(self, tensor: Tensor, index: int, step: int, stack: Stack, arrival: int) -> None:
         if tensor.spec.id not in self._finite_outputs:
@@ -123,25 +138,27 @@ class Writer:
         if rows:
             self._rows[table] += b"".join(starmap(NOTE_PACKERS[table], rows))
 
-    def add_value(self, tensor: int, array: NDArray[Any], start: Sequence[int] = ()) -> None:
-        data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    def add_value(self, tensor: int, elements: NDArray[Any], start: Sequence[int] = ()) -> None:
+        data = elements.astype(elements.dtype.newbyteorder("<"), copy=False).tobytes()
         offset = self.streams.size("values")
         self.streams.buffers["values"] += data
         self.notes.values.add(
-            tensor=tensor, dtype=np.dtype(array.dtype).name, shape=array.shape, start=start, offset=offset,
+            tensor=tensor, dtype=elements.dtype.name, shape=elements.shape, start=start, offset=offset,
             crc=crc32c(data),
         )  # fmt: skip
 
     @property
     def buffered_bytes(self) -> int:
-        return len(self._executions) + len(self.streams.buffers["values"])
+        return len(self.streams.buffers["execution"]) + len(self.streams.buffers["values"])
 
     @property
     def total_bytes(self) -> int:
-        return sum(map(self.streams.size, self.streams.buffers))
+        return sum(map(self.streams.size, self.streams.buffers)) + self._unencoded * _TYPICAL_RECORD_BYTES
 
     def flush(self) -> None:
-        self.notes.rows.update({table: bytes(rows) for table, rows in self._rows.items()})
+        self._gather_singles()
+        self._encode()
+        self.notes.rows.update({table: _in_order(table, rows) for table, rows in self._rows.items()})
         if self.notes.ByteSize():
             record, notes = frame(self.notes.SerializeToString()), Notes()
             self.streams.buffers["notes"] += record
@@ -166,36 +183,12 @@ class Writer:
             if link.outer is None:
                 break
             link = link.outer
-        if missing:
-            self._define_frames(stack)
         for link in reversed(missing):
-            frame_ids = [frame.id for frame in link.own_frames]
+            frame_ids = [*map(self._code.define, link.own_frames)]
             outer = link.outer.id if link.outer else 0
             self.notes.stacks.add(id=link.id, outer=outer, frame_ids=frame_ids, module=valid_text(link.module))
             self._stacks.add(link.id)
         return stack.id
-
-    def _define_frames(self, stack: Stack) -> None:
-        # Whole files are kept for the user's code and for a library's models. Other frames keep just their own line.
-        for each in stack.outwards():
-            if each.id not in self._frames:
-                is_model = each.owner is Owner.LIBRARY and each.function in ("forward", "call")
-                self._define_frame(each, whole_file=each.owner is Owner.USER or is_model)
-
-    def _define_frame(self, frame: Frame, whole_file: bool) -> None:
-        path = valid_text(frame.file)
-        if path not in self._files:
-            lines = [valid_text(line.rstrip("\r\n")) for line in linecache.getlines(frame.file)] if whole_file else []
-            source = events.SourceFile(file_path=path, lines=lines)
-            self.streams.add_event("source_files", events.DebugEvent(source_file=source))
-            self._files[path] = len(self._files)
-        code = valid_text(linecache.getline(frame.file, frame.line).strip())
-        place = events.FileLineCol(
-            file_index=self._files[path], line=frame.line, func=valid_text(frame.function), code=code
-        )
-        message = events.StackFrameWithId(id=str(frame.id), file_line_col=place, owner=frame.owner)
-        self.streams.add_event("stack_frames", events.DebugEvent(stack_frame_with_id=message))
-        self._frames.add(frame.id)
 
     def _define_site(self, site: Site) -> bytes:
         stack = self.define_stack(site.stack)
@@ -207,29 +200,40 @@ class Writer:
         encoded = self._sites[site.id] = standard.encode_site(site, self._mode)
         return encoded
 
-    def _define_spec(self, spec: Spec) -> bytes:
-        if spec.device not in self._devices:
-            device = events.DebuggedDevice(device_name=spec.device, device_id=len(self._devices) + 1)
+    def _define_spec(self, spec: Spec) -> None:
+        if spec.device not in self.devices:
+            device = events.DebuggedDevice(device_name=spec.device, device_id=len(self.devices) + 1)
             self.streams.add_event("graphs", events.DebugEvent(debugged_device=device))
-            self._devices[spec.device] = device.device_id
-        device_id = self._devices[spec.device]
+            self.devices[spec.device] = device.device_id
+        device_id = self.devices[spec.device]
         self.notes.specs.add(
             id=spec.id, dtype=spec.dtype, shape=spec.shape, strides=spec.strides, device=spec.device,
             device_id=device_id, storage_bytes=spec.storage_bytes,
         )  # fmt: skip
-        encoded = self._finite_outputs[spec.id] = standard.encode_output(spec, CHECKED, None, device_id, self._mode)
-        return encoded
+        self._finite_outputs[spec.id] = standard.encode_output(spec, CHECKED, None, device_id, self._mode)
 
-    def _detailed_output(self, tensor: Tensor) -> bytes:
-        if tensor.detail is not None:
-            self._add_detail(tensor.id, tensor.detail)
-        device_id = self._devices[tensor.spec.device]
-        return standard.encode_output(tensor.spec, tensor.flags, tensor.detail, device_id, self._mode)
+    def _encode_summary(self, tensor: Tensor) -> bytes:
+        spec, detail = tensor.spec, tensor.detail
+        if spec.id not in self._finite_outputs:
+            self._define_spec(spec)
+        if detail is not None:
+            self._add_detail(tensor.id, detail)
+        return standard.encode_output(spec, tensor.flags, detail, self.devices[spec.device], self._mode)
 
     def _add_detail(self, tensor: int, detail: Detail) -> None:
-        if any(detail.counts):
-            self.add_row("counts", tensor, *[min(count, MAX_COUNT) for count in detail.counts])
-        if detail.profile is not None:
-            self.add_row("profiles", tensor, *detail.profile)
-        if detail.digest is not None:
-            self.add_row("digests", tensor, detail.digest)
+        counts, profile, digest = detail
+        if any(counts):
+            limited = counts if max(counts) <= MAX_COUNT else [min(count, MAX_COUNT) for count in counts]
+            self.add_row("counts", tensor, *limited)
+        if profile is not None:
+            self.add_row("profiles", tensor, *profile)
+        if digest is not None:
+            self.add_row("digests", tensor, digest)
+
+
+def _in_order(table: str, packed: bytearray) -> bytes:
+    """Seen tensors are added ahead of the executions around them, and readers search these tables by id."""
+    if table not in ("counts", "profiles"):
+        return bytes(packed)
+    rows = np.frombuffer(bytes(packed), NOTE_TABLES[table])
+    return rows[np.argsort(rows["id"], kind="stable")].tobytes()

@@ -1,13 +1,11 @@
 """What the recorder needs from a framework in order to look at its tensors."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from eagerdbg.recorder.events import Value, Window
-
-Measure = Callable[[Any], float]
+from eagerdbg.recorder.values import Measure, Value, Window
 
 
 class Backend(Protocol):

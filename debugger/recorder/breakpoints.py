@@ -8,6 +8,7 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -35,7 +36,8 @@ class Hit:
 
 
 class Breakpoints:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, looking_away: Callable[[], AbstractContextManager[None]]) -> None:
+        self._looking_away = looking_away
         self._conditions = [condition for condition in options.break_on if not condition.fault]
         self._stops = options.stop_on_fault
         self._breaks_on_fault = len(self._conditions) < len(options.break_on)
@@ -52,16 +54,20 @@ class Breakpoints:
             if not repeats and _holds(condition, execution, results, backend):
                 self._last_steps[condition] = step
                 print(f"eagerdbg: break at #{index} {call.site.op_type} in step {step}", file=sys.stderr)
-                if not _open_debugger(Hit(index, step, call.site.op_type, list(operands), results)):
+                if not self._open(Hit(index, step, call.site.op_type, list(operands), results)):
                     self._conditions = [other for other in self._conditions if other is not condition]
                 return
 
     def at_fault(self) -> None:
         self.awaits_fault = False
         if self._breaks_on_fault:
-            _open_debugger(self.examine_fault())
+            self._open(self.examine_fault())
         if self._stops:
             raise StoppedAtFault("stopped at the first harmful NaN or infinity")
+
+    def _open(self, hit: Hit | None) -> bool:
+        with self._looking_away():
+            return _open_debugger(hit)
 
 
 def _holds(condition: Condition, execution: Execution, results: list[Any], backend: Backend) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eagerdbg.recorder.events import Capsule, Execution, Kept, Value
+from eagerdbg.recorder.events import Capsule, Execution, Kept
+from eagerdbg.recorder.values import Value
 
 MAX_ELEMENTS = 1 << 20  # Of one tensor. A larger one is cut down to a box around the first bad element.
 MAX_CAPSULE_BYTES = 32 << 20

@@ -7,7 +7,8 @@ from eagerdbg.blame import Blame, Blames, Source, Suspect
 from eagerdbg.families import FINITENESS_TESTS, MOVES, lane_operands
 from eagerdbg.log.entries import Counts
 from eagerdbg.log.layout import NONFINITE, Role
-from eagerdbg.recorder.events import Call, Capsule, Execution, Mark, Seen, Value
+from eagerdbg.recorder.events import Call, Capsule, Execution, Mark, Seen
+from eagerdbg.recorder.values import Value
 
 _MAX_EVIDENCE = 4
 

@@ -1,56 +1,16 @@
 """What the recorder queues for the journal, in program order."""
 
 import math
-import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from numpy.typing import NDArray
 
-from eagerdbg.blame import Blames, Operation
-from eagerdbg.log.entries import Site, Spec, Stack, Tensor, Text
+from eagerdbg.blame import Operation
+from eagerdbg.log.entries import Site, Stack, Text
 from eagerdbg.log.layout import Arrival, Role
-
-# Flags of a value beyond those of the format. They are gone by the time it is written.
-PENDING = 1 << 8  # Its summary is still on a device.
-INHERITS = 1 << 9  # Its summary will be that of the op's first operand.
-
-Window = tuple[int, Hashable]  # A tensor's offset in its storage, and its shape, strides and dtype.
-
-
-class Storage(weakref.ref[Any]):
-    """A weak reference to a framework's buffer, with what is known of its contents."""
-
-    __slots__ = ("blank", "contents", "exposed", "id", "key", "name", "named_from", "place", "role", "windows")
-    id: int
-    key: int  # The id() of the buffer.
-    place: tuple[int, Any]  # Its size in bytes, and its device.
-    windows: dict[Window, "Value"]  # The values that are still current.
-    contents: list["Value"]  # The last value that filled it, then the partial writes since.
-    blank: int | None  # While part of it is unwritten: a fingerprint of its bytes, or 0 if none could be taken.
-    exposed: Stack | None  # Where it was handed to code that can write it unseen.
-    role: Role | None
-    name: Text | None
-    named_from: int  # The id of the first value that bore the name.
-
-
-@dataclass(slots=True, eq=False)
-class MeasuredSpec(Spec):
-    measure: Callable[[Any], float] | None  # The quick way to a tensor's norm, if there is one.
-    window: Window  # That of the first tensor like this. Most have the same, and share this one.
-    covers_storage: bool
-    deferred: bool  # Its tensors are summarised on their device.
-
-
-@dataclass(slots=True, eq=False)
-class Value(Tensor):
-    """One value of a tensor. It holds no reference to the tensor itself."""
-
-    spec: MeasuredSpec
-    home: Storage
-    window: Window
-    blames: Blames | None = None
+from eagerdbg.recorder.values import Value
 
 
 @dataclass(slots=True, eq=False)
@@ -63,9 +23,17 @@ class Call:
     tests_finiteness: bool
 
 
-# index, time, step, call, the forward op's execution or None, operands, results, their flags joined.
 # A bare tuple, because one is made for every op.
 Execution = tuple[int, float, int, Call, Any, Sequence[Value], Sequence[Value], int]
+INDEX: Final = 0
+TIME: Final = 1
+STEP: Final = 2
+CALL: Final = 3
+FORWARD: Final = 4  # The execution of its forward op, or None.
+INPUTS: Final = 5
+OUTPUTS: Final = 6
+FLAGS: Final = 7  # Those of all its outputs, joined.
+FIELDS: Final = 8
 
 
 class Moment(NamedTuple):
@@ -108,13 +76,14 @@ class StepStatistics:
 
 
 class StepEnd(NamedTuple):
+    index_: int  # Of the next execution.
     step: int
     time: float
     statistics: StepStatistics | None = None  # For a step that was only watched. Otherwise they come from its marks.
 
 
 class NewSegment(NamedTuple):
-    pass
+    index_: int  # Of its first execution.
 
 
 class Digest(NamedTuple):

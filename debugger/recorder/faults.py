@@ -2,9 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
 from itertools import chain, islice
-from operator import or_
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -15,9 +13,10 @@ from eagerdbg.log.layout import CHECKED, NAN, NONFINITE, WRITTEN
 from eagerdbg.recorder import capsules
 from eagerdbg.recorder.backend import Backend, Deferral
 from eagerdbg.recorder.damage import is_fresh_fault
-from eagerdbg.recorder.events import PENDING, Call, Capsule, Evidence, Execution, Kept, Value
+from eagerdbg.recorder.events import INPUTS, OUTPUTS, Call, Capsule, Evidence, Execution, Kept
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.summaries import summarise
+from eagerdbg.recorder.values import PENDING, Value
 
 SMALL = 1 << 12  # Elements that are cheap to copy just in case.
 MEDIUM = 1 << 16  # The same on an accelerator, where the launch costs more than the copy.
@@ -56,6 +55,16 @@ class Faults:
         array = self._backend.to_numpy(tensors[0])
         return None if array is None else {values[0]: array.copy()}
 
+    def may_be_fresh(
+        self, call: Call, forward: Execution | None, operands: list[Value], results: Sequence[Value], flags: int
+    ) -> bool:
+        """Whether an op with non-finite or pending results may have done more than pass on what it was given."""
+        return (
+            bool(flags & PENDING)
+            or is_fresh_fault(call, operands, flags, moves_count=True)
+            or self._hides_behind_nans(call, forward, operands, results[0])
+        )
+
     def examine(
         self,
         call: Call,
@@ -63,13 +72,11 @@ class Faults:
         operands: Sequence[Any],
         values: list[Value],
         results: list[Held],
-        copies: dict[Value, Any],
+        flags: int,
+        copies: dict[Value, Any] | None,
     ) -> None:
-        """After an op whose results are non-finite or pending. Operands found to have changed are replaced."""
-        flags = reduce(or_, (result.value.flags for result in results))
-        hidden = not self._recorder.journal.damage.lasting and _hides_behind_nans(call, forward, values, results)
-        if not flags & PENDING and not hidden and not is_fresh_fault(call, values, flags, moves_count=True):
-            return
+        """After an op whose fault may be fresh. Operands found to have changed are replaced."""
+        hidden, copies = self._hides_behind_nans(call, forward, values, results[0].value), copies or {}
         overwritten = {result.value.home for result in results if result.value.flags & WRITTEN}
         intact = [None if value.home in overwritten else each for each, value in zip(operands, values, strict=True)]
         if flags & PENDING and self._deferral:
@@ -110,9 +117,9 @@ class Faults:
         thorough = self._counts[call.site.id] <= _THOROUGH_CAPSULES
         limit, own = capsules.MAX_ELEMENTS if thorough else MEDIUM, [value for value, _ in lane]
         if forward is not None:
-            history = [*self._recorder.forward_history()][-_MAX_HISTORY:] or list(self._recorder.recent)
-            self._add_living(capsule, chain(forward[5], capsules.ancestors(forward[5], history)), limit)
-        self._add_living(capsule, capsules.ancestors(own, list(self._recorder.recent)), limit)
+            history = [*self._recorder.forward_history()][-_MAX_HISTORY:] or list(self._recorder.backlog.recent)
+            self._add_living(capsule, chain(forward[INPUTS], capsules.ancestors(forward[INPUTS], history)), limit)
+        self._add_living(capsule, capsules.ancestors(own, list(self._recorder.backlog.recent)), limit)
         self._recorder.queue(Evidence(lambda: capsule, result))
 
     def _anticipate(self, call: Call, deferral: Deferral, operands: Sequence[Held], results: Sequence[Held]) -> None:
@@ -145,23 +152,24 @@ class Faults:
     def _fetch(self, value: Value) -> list[Kept]:
         """The value's elements, if its storage is alive and has not been written since."""
         buffer = value.home()
-        is_current = buffer is not None and value.home.windows.get(value.window) is value
+        is_current = buffer is not None and value.home.find(value.window) is value
         tensor = self._backend.rebuild(buffer, value.window) if is_current else None
         array = None if tensor is None else self._backend.to_numpy(tensor)
         return [] if array is None else [Kept(value.id, array.copy())]
 
+    def _hides_behind_nans(self, call: Call, forward: Execution | None, operands: list[Value], result: Value) -> bool:
+        """Whether an op that was given NaNs, such as markers of missing values, may be at fault all the same.
 
-def _hides_behind_nans(call: Call, forward: Execution | None, operands: list[Value], results: list[Held]) -> bool:
-    """Whether an op that was given NaNs, such as markers of missing values, may be at fault all the same.
-
-    It is if it adds more of them, or if it is a backward op that picks them up from the forward pass.
-    """
-    marked = [value for value in operands if value.flags & NAN]
-    if not marked or call.operation.name not in families.ELEMENTWISE:
-        return False
-    if forward is not None and forward[6] and all(value.id <= forward[6][-1].id for value in marked):
-        return True
-    return _nan_share(results[0].value) > sum(map(_nan_share, marked))
+        It is if it adds more of them, or if it is a backward op that picks them up from the forward pass.
+        """
+        if self._recorder.journal.damage.lasting or call.operation.name not in families.ELEMENTWISE:
+            return False
+        marked = [value for value in operands if value.flags & NAN]
+        if not marked:
+            return False
+        if forward is not None and forward[OUTPUTS] and all(value.id <= forward[OUTPUTS][-1].id for value in marked):
+            return True
+        return _nan_share(result) > sum(map(_nan_share, marked))
 
 
 def _nan_share(value: Value) -> float:

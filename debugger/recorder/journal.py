@@ -2,7 +2,6 @@
 
 import math
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -22,13 +21,14 @@ from eagerdbg.log.layout import (
 )
 from eagerdbg.log.writer import Writer
 from eagerdbg.protos.debug_event_pb2 import Header
+from eagerdbg.recorder.backlog import Backlog
 from eagerdbg.recorder.damage import Damage, is_fresh_fault
 from eagerdbg.recorder.events import (
-    INHERITS,
-    PENDING,
+    CALL,
+    INDEX,
+    OUTPUTS,
     Capsule,
     Digest,
-    Event,
     Evidence,
     Execution,
     Kept,
@@ -40,10 +40,11 @@ from eagerdbg.recorder.events import (
     StepEnd,
     StepStatistics,
     Update,
-    Value,
 )
 from eagerdbg.recorder.evidence import EvidenceRoom
 from eagerdbg.recorder.retention import Retention
+from eagerdbg.recorder.sources import Sources
+from eagerdbg.recorder.values import INHERITS, PENDING, Value
 
 _BUFFER_BYTES = 1 << 20
 _ONLY_IF_NONFINITE = {Role.REJECTED, Role.FATAL, Role.LOSS_SCALE}
@@ -54,13 +55,14 @@ class Journal:
     def __init__(self, header: Header, retention: Retention) -> None:
         self.retention = retention
         self.damage = Damage()
+        self.sources = Sources()
         self.steps_taken = 0
         self.late_faults: set[int] = set()  # Sites whose faults were reported after their operands were gone.
         self._header = header
         self._run_id = uuid.uuid4().hex[:8]
         self._settings: dict[str, str] = {}
         self._trains = False
-        self._step_start = self._next_index = 0
+        self._step_start = 0
         self._step = StepStatistics()
         self._announced: dict[Value, Callable[[], Capsule | None]] = {}
         self._evidence = EvidenceRoom()
@@ -73,44 +75,56 @@ class Journal:
             Kept: lambda event: self.writer.add_value(*event),
             Evidence: lambda event: self._announced.__setitem__(event.result, event.make_capsule),
             Note: self._note,
-            NewSegment: self._next_segment,
         }
-        self._open_segment()
+        self._open_segment(first_index=0)
 
-    def take(self, pending: deque[Event], frees: deque[tuple[int, int]], flush: bool) -> None:
-        """Stop at a summary that has yet to arrive. An event stays queued until written, so Ctrl-C loses nothing."""
-        while pending:
-            event: Any = pending[0]
-            if type(event) is not tuple:
-                if type(event) is Seen and event.value.flags & PENDING:
+    def take(self, backlog: Backlog, flush: bool) -> None:
+        """Stop at a summary that has yet to arrive. What is not written stays queued, so Ctrl-C loses nothing."""
+        self.sources.keep_new_modules()
+        events, (event_count, end) = backlog.events, backlog.extent()
+        for _ in range(event_count):
+            event: Any = events[0]
+            if type(event) is tuple:
+                if not self._examine(event):
+                    end = event[INDEX]
                     break
+            elif type(event) is Seen and event.value.flags & PENDING:
+                end = event.at.index_
+                break
+            elif type(event) is NewSegment:
+                self._next_segment(backlog, event.index_)
+            else:
                 self._handlers[type(event)](event)
-            elif event[0] >= self._next_index:
-                index, time, step, call, forward, inputs, outputs, flags = event
-                if (flags & (NONFINITE | PENDING) or call.tests_finiteness) and not self._examine(event):
-                    break
-                self.writer.add_execution(
-                    index, time, step, call.site, call.arguments, forward and forward[0], inputs, outputs
-                )
-                self._next_index = index + 1
-            pending.popleft()
-        self.writer.add_rows("frees", [frees.popleft() for _ in range(len(frees))])
+            events.popleft()
+        self._write_executions(backlog, end)
+        self.writer.add_rows("frees", [backlog.frees.popleft() for _ in range(len(backlog.frees))])
         if flush or self.writer.buffered_bytes >= _BUFFER_BYTES:
             self.writer.flush()
+
+    def _write_executions(self, backlog: Backlog, end: int) -> None:
+        """Those before the index `end`. The writer may have some already, if Ctrl-C came in between."""
+        backlog.drop(self.writer.next_index)
+        indexes, times, steps, calls, forwards, inputs, outputs, _ = backlog.columns(end)
+        if indexes:
+            sites, arguments = [call.site for call in calls], [call.arguments for call in calls]
+            origins = [forward[INDEX] if forward else index for index, forward in zip(indexes, forwards, strict=True)]
+            self.writer.add_executions(indexes, times, steps, sites, arguments, origins, inputs, outputs)
+            backlog.drop(end)
 
     def close(self) -> None:
         self.writer.streams.close()
 
-    def _open_segment(self) -> None:
-        self._header.first_index = self._next_index
-        self.writer = Writer(self.retention.next_folder(), self._run_id, self._header)
+    def _open_segment(self, first_index: int) -> None:
+        self._header.first_index = first_index
+        self.writer = Writer(self.retention.next_folder(), self._run_id, self._header, self.sources.lines)
         self.writer.notes.settings.update(self._settings)
         self.retention.begin(self.writer.streams.files)
 
-    def _next_segment(self, event: NewSegment) -> None:
+    def _next_segment(self, backlog: Backlog, first_index: int) -> None:
+        self._write_executions(backlog, first_index)
         self.writer.flush()
         self.close()
-        self._open_segment()
+        self._open_segment(first_index)
 
     def _note(self, note: Note) -> None:
         self._settings.update(note.notes.settings)
@@ -142,10 +156,10 @@ class Journal:
         return True
 
     def _hold(self, capsule: Capsule, execution: Execution, result: Value) -> None:
-        capsule.index = execution[0]
+        capsule.index = execution[INDEX]
         capsule.values = [kept._replace(tensor=kept.tensor or result.id) for kept in capsule.values]
-        self.damage.attach(capsule, execution[6])
-        self._evidence.admit(capsule, execution[3].site.id, self.writer)
+        self.damage.attach(capsule, execution[OUTPUTS])
+        self._evidence.admit(capsule, execution[CALL].site.id, self.writer)
 
     def _seen(self, seen: Seen) -> None:
         value = seen.value
@@ -203,9 +217,9 @@ class Journal:
         self.retention.add_step(NOTE_PACKERS["steps"](*row))
         # As `info` counts them: what runs after the last update of a training run is not another step.
         self._trains |= bool(self._step.flags)
-        if self._next_index > self._step_start and (self._step.flags or not self._trains):
+        if end.index_ > self._step_start and (self._step.flags or not self._trains):
             self.steps_taken += 1
-        self._step, self._step_start = StepStatistics(), self._next_index
+        self._step, self._step_start = StepStatistics(), end.index_
 
 
 def _joint_norm(norm: float, values: Iterable[Value]) -> float:

@@ -2,27 +2,27 @@
 
 import _thread
 import itertools
-import json
 import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from eagerdbg.blame import Operation, constant_kinds
 from eagerdbg.errors import describe_error
-from eagerdbg.families import FINITENESS_TESTS
-from eagerdbg.log.entries import Site, Stack, Text
-from eagerdbg.log.layout import MAX_OPERANDS, NONFINITE, Role
+from eagerdbg.log.entries import Stack, Text
+from eagerdbg.log.layout import NONFINITE, Role
 from eagerdbg.protos.notes_pb2 import End, Failure, Gap, Notes
 from eagerdbg.recorder.backend import Deferral
+from eagerdbg.recorder.backlog import Backlog
 from eagerdbg.recorder.breakpoints import Breakpoints
+from eagerdbg.recorder.definitions import Definitions
 from eagerdbg.recorder.events import (
+    CALL,
+    INDEX,
+    INPUTS,
     Call,
     Event,
     Execution,
@@ -30,24 +30,20 @@ from eagerdbg.recorder.events import (
     Moment,
     NewSegment,
     Note,
-    Seen,
     StepEnd,
     Update,
-    Value,
 )
 from eagerdbg.recorder.journal import Journal
 from eagerdbg.recorder.options import Options
 from eagerdbg.recorder.stacks import Stacks
 from eagerdbg.recorder.steps import Steps
-from eagerdbg.vocabulary import common_name
+from eagerdbg.recorder.values import Value
 
-FLUSH_SECONDS = 0.05  # Often enough that the writing is nearly all done by the timer, beside the program.
-# Ops are encoded in batches, while that code is in the processor's cache.
-_BATCH = 256
-_RECENT = 256
+FLUSH_SECONDS = 0.25
 _LAST_OPS = 16
-_encode_json = json.JSONEncoder(separators=(",", ":")).encode
 _MAX_WAITING = 1 << 15
+
+Result = TypeVar("Result")
 
 
 class Recorder:
@@ -57,14 +53,15 @@ class Recorder:
         self.mode = options.mode
         self.stacks = stacks
         self.steps = Steps(self._step_changed)
+        self.definitions = Definitions()
+        self.backlog = Backlog(self.steps, self._after_batch)
         self.active = True  # False once the recording has ended or failed.
         self.paused = not options.records(0)  # Outside the chosen steps. Adapters then count steps and nothing else.
         self.recording = not self.paused  # Active, and not paused.
-        self.breakpoints = Breakpoints(options) if options.stop_on_fault or options.break_on else None
+        self.breakpoints = (
+            Breakpoints(options, self._looking_away) if options.stop_on_fault or options.break_on else None
+        )
         self.deferrals: list[Deferral] = []
-        self.executions = 0
-        self.recent: deque[Execution] = deque(maxlen=_RECENT)
-        self.ids = itertools.count(1)  # For sites, specs and texts.
         self.storage_ids = itertools.count(1)
         # After a gap or a new segment, every tensor is announced again.
         self.on_discontinuity: list[Callable[[], None]] = []
@@ -78,95 +75,34 @@ class Recorder:
         self.after_first_step: list[Callable[[], None]] = []
         self.discontinuous = False
         self.first_continuous_id = 0
-        self.text = lru_cache(maxsize=1 << 10)(self._new_text)
-        self.site = lru_cache(maxsize=1 << 17)(self._new_site)
-        self._next_tensor = 1
         self._paused_from = 0
         self._steps_in_segment = 0
         self._ending: object = None  # The writer of the segment whose end has been queued.
         self._last_failure: Execution | None = None
-        self._pending: deque[Event] = deque()
-        self._frees: deque[tuple[int, int]] = deque()
         self.lock = threading.RLock()  # Held while the journal works.
-        self._numbering = threading.RLock()
         self._held = False
         self._closed = False
         # A bare thread, which the program does not find in `threading.enumerate()`.
         with suppress(RuntimeError):  # At exit none can start, and none is needed: the program has recorded nothing.
             _thread.start_new_thread(self._flush_on_a_timer, ())
 
-    def _new_text(self, text: str) -> Text:
-        return Text(next(self.ids), text)
-
-    def _new_site(
-        self,
-        op_type: str,
-        phase: str,
-        stack: Stack,
-        forward_stack: Stack | None = None,
-        derivative: str = "",
-        graph_id: str = "",
-        thread: str = "",
-    ) -> Site:
-        return Site(next(self.ids), op_type, phase, stack, forward_stack, derivative, graph_id, thread)
-
-    def call(self, site: Site, arguments: dict[str, Any]) -> Call:
-        """`arguments` is plain data by parameter name, with `{"operand": n}` standing for the op's n-th input."""
-        operation = Operation(common_name(site.op_type), site.phase == "backward", constant_kinds(arguments))
-        return Call(site, self.text(_encode_json(arguments)), operation, operation.name in FINITENESS_TESTS)
-
-    def commit(
-        self, call: Call, forward: Execution | None, inputs: Sequence[Value], outputs: Sequence[Value], flags: int
-    ) -> Execution:
-        if len(inputs) > MAX_OPERANDS or len(outputs) > MAX_OPERANDS:
-            inputs, outputs = self._within_limits(call, inputs, outputs)
-        with self._numbering:
-            number = self._next_tensor
-            for value in outputs:
-                value.id = number
-                number += 1
-            self._next_tensor = number
-            index = self.executions
-            execution = index, time.time(), self.steps.current, call, forward, inputs, outputs, flags
-            self.executions = index + 1
-            self._pending.append(execution)
-        self.recent.append(execution)
-        if not index % _BATCH:
-            self._drain_unless_busy()
-            self._mind_segment()
-        return execution
-
-    @staticmethod
-    def _within_limits(
-        call: Call, inputs: Sequence[Value], outputs: Sequence[Value]
-    ) -> tuple[Sequence[Value], Sequence[Value]]:
-        """Keep the operands that matter most. Results past the limit are seen afresh when they are used."""
-        for value in outputs[MAX_OPERANDS:]:
-            value.home.windows.clear()
-            value.home.contents = [kept for kept in value.home.contents if kept is not value]
-        if len(inputs) > MAX_OPERANDS:
-            inputs = sorted(inputs, key=lambda value: not value.flags & NONFINITE)
-        return inputs[:MAX_OPERANDS], outputs[:MAX_OPERANDS]
+    @property
+    def executions(self) -> int:
+        return self.backlog.next_index
 
     def commit_failure(
         self, call: Call, forward: Execution | None, inputs: Sequence[Value], error: BaseException
     ) -> None:
-        self._last_failure = self.commit(call, forward, inputs, (), 0)
-        self.note(Notes(failures=[Failure(index=self._last_failure[0], error=describe_error(error))]))
+        self._last_failure = self.backlog.commit(call, forward, inputs, (), 0)
+        self.note(Notes(failures=[Failure(index=self._last_failure[INDEX], error=describe_error(error))]))
 
     @property
     def has_failed_op(self) -> bool:
         return self._last_failure is not None
 
-    def commit_seen(self, seen: Seen) -> None:
-        with self._numbering:
-            seen.value.id = self._next_tensor
-            self._next_tensor += 1
-            self._pending.append(seen)
-
     def queue(self, event: Event) -> None:
         if self.active:
-            self._pending.append(event)
+            self.backlog.events.append(event)
 
     def note(self, notes: Notes) -> None:
         self.queue(Note(notes))
@@ -194,10 +130,15 @@ class Recorder:
                 self.drain(flush=True)
                 self.breakpoints.at_fault()
 
-    def freed(self, storage: int) -> None:
-        """This runs wherever a buffer dies, even inside the recorder, so it takes no lock."""
-        if self.active:
-            self._frees.append((storage, self.executions))
+    @contextmanager
+    def _looking_away(self) -> Iterator[None]:
+        """What the user tries out in a debugger is no part of the program."""
+        self.recording = False
+        try:
+            with self.steps.frozen():
+                yield
+        finally:
+            self.recording = self.active and not self.paused
 
     def _step_changed(self, previous: int) -> None:
         if not self.paused:
@@ -209,7 +150,7 @@ class Recorder:
             callback()
 
     def _step_ended(self, step: int) -> None:
-        self.queue(StepEnd(step, time.time()))
+        self.queue(StepEnd(self.executions, step, time.time()))
         self._steps_in_segment += 1
         while self.after_first_step:
             self.after_first_step.pop()()
@@ -232,12 +173,12 @@ class Recorder:
         writer = self.journal.writer
         if writer is not self._ending and self.journal.retention.is_full(writer.total_bytes, self._steps_in_segment):
             self._ending, self._steps_in_segment = writer, 0
-            self.queue(NewSegment())
+            self.queue(NewSegment(self.executions))
             self._break_continuity()
             self.drain()
 
     def _break_continuity(self) -> None:
-        self.first_continuous_id = self._next_tensor
+        self.first_continuous_id = self.backlog.next_tensor
         for forget in self.on_discontinuity:
             forget()
 
@@ -248,27 +189,36 @@ class Recorder:
                 return
             self._held = True  # A signal handler or a finalizer may run ops in the middle of this.
             try:
-                self._hand_over(flush, wait or len(self._pending) > _MAX_WAITING)
+                self._hand_over(flush, wait or len(self.backlog) > _MAX_WAITING)
             except Exception as error:
-                self._pending.clear()
+                self.backlog.clear()
                 self.fail(error)
             finally:
                 self._held = False
 
-    def _drain_unless_busy(self) -> None:
+    def _after_batch(self) -> None:
         """An op waits for the disk only when the queue has grown long."""
-        if not self._held or len(self._pending) > _MAX_WAITING:
+        if not self._held or len(self.backlog) > _MAX_WAITING:
             self.drain()
+        self._mind_segment()
 
     def _hand_over(self, flush: bool, wait: bool) -> None:
         for deferral in self.deferrals:
             deferral.settle(wait)
-        self.journal.take(self._pending, self._frees, flush)
+        self.journal.take(self.backlog, flush)
 
     def _flush_on_a_timer(self) -> None:
         while self.active:
             time.sleep(FLUSH_SECONDS)
             self.drain(flush=True)
+
+    def attempt(self, work: Callable[..., Result], *args: Any) -> Result | None:
+        """Do some recording, which must not raise into the program."""
+        try:
+            return work(*args) if self.active else None
+        except Exception as error:
+            self.fail(error)
+            return None
 
     def fail(self, error: Exception) -> None:
         """Give up recording, and let the program go on."""
@@ -287,8 +237,8 @@ class Recorder:
 
     def _mark_what_was_fatal(self) -> None:
         """A program that dies in an op, or right after testing for NaNs, has been harmed by those it looked at."""
-        for execution in list(self.recent)[-_LAST_OPS:]:
-            call, inputs = execution[3], execution[5]
+        for execution in list(self.backlog.recent)[-_LAST_OPS:]:
+            call, inputs = execution[CALL], execution[INPUTS]
             if execution is self._last_failure or call.tests_finiteness:
                 for value in inputs:
                     self.queue(Mark(value, self.moment(call.site.stack), Role.FATAL, None))
@@ -315,5 +265,6 @@ class Recorder:
     def abandon(self) -> None:
         """In a forked child: the files and all that is queued are the parent's."""
         self.active, self.recording, self._closed = False, False, True
-        self.lock, self._numbering = threading.RLock(), threading.RLock()
+        self.lock = threading.RLock()
+        self.backlog.renew_lock()
         self.journal.close()

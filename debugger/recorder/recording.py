@@ -114,8 +114,8 @@ class Recording:
         return self._recorder
 
     def _open(self) -> "Recorder":
+        from eagerdbg.log.code import valid_text
         from eagerdbg.log.layout import FORMAT_VERSION
-        from eagerdbg.log.writer import valid_text
         from eagerdbg.protos.debug_event_pb2 import Header
         from eagerdbg.recorder.journal import Journal
         from eagerdbg.recorder.recorder import Recorder
@@ -130,6 +130,7 @@ class Recording:
         budget = options.budget or default_budget(self.folder, processes.local_writers())
         journal = Journal(header, Retention(self.folder, options.keep_steps, budget))
         recorder = Recorder(journal, options, Stacks(self._floor))
+        self.undo.callback(recorder.stacks.unmark)
         versions = {"python": platform.python_version(), "numpy": sys.modules["numpy"].__version__}
         recorder.settings({**versions, "machine": platform.machine()})
         recorder.child_launcher = ["-m", "eagerdbg.recorder.child", pickle.dumps(self.for_children).hex()]

@@ -1,8 +1,15 @@
-"""Captures the Python stack of an op. Stacks repeat, so each is described once and then found by a cheap key."""
+"""Captures the Python stack of an op.
 
+Stacks repeat, so they are kept as a tree with one frame in each node. While a function runs, its callers stand still.
+Its frame is therefore marked with its place in the tree, and no frame is walked through twice.
+"""
+
+import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+import sys
+import traceback
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -13,8 +20,11 @@ from eagerdbg.log.layout import Owner
 from eagerdbg.recorder.imports import STANDARD_LIBRARY, is_installed
 
 _FRAMEWORKS = {"torch", "numpy", "tensorflow", "keras", "optree"}
-_SCOPE = "__eagerdbg_scope__"
-_MAX_KNOWN_STACKS = 1 << 16  # In one scope. Only code that is generated without end gets there.
+_MODULE_CALL = "__eagerdbg_module_call__"
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR  # Their callers change.
+_MAX_CALLEES = 1 << 17  # Only code that is generated without end, or a recursion that branches, gets there.
+
+NameModule = Callable[[dict[str, Any], Stack], str]  # From the locals of a module's call, and the caller's stack.
 
 
 def is_ours(frame: FrameType) -> bool:
@@ -33,84 +43,86 @@ def owner_of(frame: FrameType) -> Owner:
 
 
 @dataclass(slots=True, eq=False)
-class Scope:
-    """A call of a module from a given place, and the stacks seen inside it."""
+class Callee:
+    """A function as called from one stack.
 
-    outer: Stack | None
+    It marks a frame by standing in its `f_trace`, the one place that lives exactly as long as the call and is quick to
+    read. Python looks there only while a debugger is on, and then no frame is marked.
+    """
+
+    tree: "Stacks"
+    code: CodeType  # Held so that its id stays its own.
+    caller: Stack
     module: str
-    known: dict[tuple[int, ...], Stack] = field(default_factory=dict)
-    by_frame: dict[tuple[int, ...], dict[int, Stack]] = field(default_factory=dict)  # Then by the innermost offset.
+    owner: Owner | None  # None for our own code, which is left out.
+    name_module: NameModule | None
+    stacks: dict[int, Stack] = field(default_factory=dict)  # By the offset of the instruction that is running.
+
+    def __call__(self, *event: object) -> None:
+        """A debugger that starts later finds a trace function that does nothing."""
 
 
 class Stacks:
     def __init__(self, floor: FrameType | None = None) -> None:
-        # By the id of a code object through which modules are called: how to name the module, from that call's locals.
-        self.module_calls: dict[int, Callable[[dict[str, Any], Stack], str]] = {}
-        self._top = Scope(None, "")
-        self._floor = floor
-        self._anchor = floor, self._top  # The frame at which a walk ends, and what lies beyond it.
-        self._may_hold_frames = False
-        self._last: tuple[FrameType | None, dict[int, Stack]] = None, {}
-        self._scopes: dict[tuple[Stack, str], Scope] = {}
+        self.module_calls: dict[int, NameModule] = {}  # By the id of a code object through which modules are called.
+        self._callees: dict[tuple[Stack, Hashable], Callee] = {}
         self._frames: dict[tuple[str, int, str], Frame] = {}
-        self._codes: dict[int, CodeType] = {}  # Keeps the ids in the keys from being reused.
         self._ids = itertools.count(1)
+        # All that a framework's own thread has. TensorBoard needs a frame.
+        self._root = self.make([self.frame("<no Python code>", 0, "", Owner.FRAMEWORK)])
+        self._floor = floor, self._root  # The frame at which a walk ends, and the stack that stands for it.
 
-    def capture(self, start: FrameType | None) -> Stack:
-        """Walk out only as far as the anchor, or the innermost module call, which remembers the rest."""
-        last, by_offset = self._last
-        if start is last and start is not None and (stack := by_offset.get(start.f_lasti)):
+    def capture(self, frame: FrameType | None) -> Stack:
+        if frame is None:
+            return self._root
+        callee = frame.f_trace
+        if type(callee) is Callee and callee.tree is self and (stack := callee.stacks.get(frame.f_lasti)):
             return stack
-        key: list[int] = []
-        frame, module_calls, (floor, scope) = start, self.module_calls, self._anchor
-        while frame is not floor and frame is not None:
-            code = id(frame.f_code)
-            key += (code, frame.f_lasti)
-            if code in module_calls:
-                # The frame's own locals are the one place that lives exactly as long as the call.
-                variables = frame.f_locals
-                scope = variables.get(_SCOPE) or self._enter(frame, variables)
+        return self._walk(frame)
+
+    def _walk(self, frame: FrameType | None) -> Stack:
+        """Out to the first marked frame, and back in."""
+        unmarked = []
+        floor, stack = self._floor
+        while frame is not floor:
+            if frame is None:  # Another thread's stack does not reach the floor.
+                stack = self._root
                 break
+            callee = frame.f_trace
+            if type(callee) is Callee and callee.tree is self:
+                stack = callee.stacks.get(frame.f_lasti) or self._describe(callee, frame)
+                break
+            unmarked.append(frame)
             frame = frame.f_back
-        else:
-            if frame is None:  # Another thread's stack does not pass through the anchor.
-                scope = self._top
-        stack = scope.known.get(tuple(key)) or self._describe(start, scope, tuple(key))
-        if self._may_hold_frames and key and frame is floor:
-            offset = key.pop(1)
-            self._last = start, scope.by_frame.setdefault(tuple(key), {})
-            self._last[1][offset] = stack
+        may_mark = sys.gettrace() is None
+        for frame in reversed(unmarked):
+            code = frame.f_code
+            callee = self._callees.get((stack, id(code))) or self._new_callee(frame, stack)
+            if callee.name_module is not None:
+                callee = self._enter_module(frame, stack, callee.name_module)
+            if may_mark and not code.co_flags & _RESUMABLE and frame.f_trace is None:
+                frame.f_trace = callee
+            stack = callee.stacks.get(frame.f_lasti) or self._describe(callee, frame)
         return stack
+
+    def unmark(self) -> None:
+        for frame in sys._current_frames().values():
+            for each, _ in traceback.walk_stack(frame):
+                if type(each.f_trace) is Callee:
+                    each.f_trace = None
 
     def set_floor(self, frame: FrameType | None) -> None:
         """Leave this frame and its callers out of all stacks."""
-        self._floor = frame
-        self.release()
-
-    def anchor(self, frame: FrameType | None, caller: Stack, hold_frames: bool = False) -> bool:
-        """Take `caller` for the stack out from `frame`, which spares walking it for each op.
-
-        With `hold_frames`, further ops from the last op's frame need no walk at all. That keeps the frame's locals
-        alive until the next op, so it is for a framework's own code. Only the outermost anchor counts.
-        If this is it, the result is true, and `release` has to follow.
-        """
-        if self._anchor[1] is not self._top:
-            return False
-        self._may_hold_frames, key = hold_frames, (caller, caller.module)
-        self._anchor = frame, self._scopes.get(key) or self._scopes.setdefault(key, Scope(*key))
-        return True
-
-    def release(self) -> None:
-        self._anchor, self._last, self._may_hold_frames = (self._floor, self._top), (None, {}), False
+        self._floor = frame, self._root
 
     @contextmanager
     def called_from(self, frame: FrameType, caller: Stack) -> Iterator[None]:
-        anchored = self.anchor(frame, caller)
+        """Take `caller` for the stack out from `frame`."""
+        floor, self._floor = self._floor, (frame, caller)
         try:
             yield
         finally:
-            if anchored:
-                self.release()
+            self._floor = floor
 
     def make(self, frames: Sequence[Frame], outer: Stack | None = None, module: str = "") -> Stack:
         return Stack(next(self._ids), outer, tuple(frames), module)
@@ -121,24 +133,29 @@ class Stacks:
             self._frames[key] = Frame(len(self._frames) + 1, file, line, function, owner)
         return self._frames[key]
 
-    def _enter(self, frame: FrameType, variables: dict[str, Any]) -> Scope:
-        caller = self.capture(frame.f_back)
-        key = caller, self.module_calls[id(frame.f_code)](variables, caller)
-        scope = self._scopes.get(key) or self._scopes.setdefault(key, Scope(*key))
-        variables[_SCOPE] = scope
-        return scope
+    def _enter_module(self, frame: FrameType, caller: Stack, name_module: NameModule) -> Callee:
+        """The module is named once in each call, even if the frame cannot be marked."""
+        variables = frame.f_locals
+        callee: Callee | None = variables.get(_MODULE_CALL)
+        if callee is None:
+            module = name_module(variables, caller)
+            callee = self._callees.get((caller, module)) or self._new_callee(frame, caller, module)
+            variables[_MODULE_CALL] = callee
+        return callee
 
-    def _describe(self, frame: FrameType | None, scope: Scope, key: tuple[int, ...]) -> Stack:
-        frames = []
-        for _ in range(len(key) // 2):
-            assert frame is not None
-            code = self._codes[id(frame.f_code)] = frame.f_code
-            if not is_ours(frame):
-                frames.append(self.frame(code.co_filename, frame.f_lineno or 0, code.co_name, owner_of(frame)))
-            frame = frame.f_back
-        if not frames and scope.outer is None:  # A framework's own thread. TensorBoard needs a frame.
-            frames.append(self.frame("<no Python code>", 0, "", Owner.FRAMEWORK))
-        if len(scope.known) >= _MAX_KNOWN_STACKS:
-            scope.known.clear()
-        stack = scope.known[key] = self.make(frames[::-1], scope.outer, scope.module)
-        return stack
+    def _new_callee(self, frame: FrameType, caller: Stack, module: str | None = None) -> Callee:
+        if len(self._callees) >= _MAX_CALLEES:
+            self._callees.clear()
+        code, owner = frame.f_code, None if is_ours(frame) else owner_of(frame)
+        if module is None:
+            callee = Callee(self, code, caller, caller.module, owner, self.module_calls.get(id(code)))
+        else:
+            callee = Callee(self, code, caller, module, owner, None)
+        return self._callees.setdefault((caller, id(code) if module is None else module), callee)
+
+    def _describe(self, callee: Callee, frame: FrameType) -> Stack:
+        stack = callee.caller
+        if callee.owner is not None:
+            own = self.frame(callee.code.co_filename, frame.f_lineno or 0, callee.code.co_name, callee.owner)
+            stack = self.make([own], None if stack is self._root else stack, callee.module)
+        return callee.stacks.setdefault(frame.f_lasti, stack)

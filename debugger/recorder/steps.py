@@ -5,7 +5,8 @@ The next step begins when the program gets back to a line above the update, whic
 """
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 
 from eagerdbg.log.entries import Stack
 
@@ -31,6 +32,14 @@ class Steps:
         if step != self.current:
             previous, self.current = self.current, step
             self._on_change(previous)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        before, self._by_hand = (self._by_hand, self._left_at), True
+        try:
+            yield
+        finally:
+            self._by_hand, self._left_at = before
 
     def before_op(self, stack: Stack) -> None:
         if self.updated_at is not None:

@@ -39,6 +39,12 @@ def summarise(array: NDArray[Any], profile: bool = False, entering: bool = False
         )
 
 
+def summarise_nans(array: NDArray[Any] | None) -> Summary | None:
+    """A shorter way for an array whose norm is NaN. In a run that has gone bad, that is nearly all of them."""
+    counts = Counts() if array is None else _count(array)
+    return (CHECKED | flags_of(counts), math.nan, Detail(counts)) if counts.nan else None
+
+
 def flags_of(counts: Counts) -> int:
     return (NAN if counts.nan else 0) | (POS_INF if counts.pos_inf else 0) | (NEG_INF if counts.neg_inf else 0)
 

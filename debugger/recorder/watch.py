@@ -51,5 +51,5 @@ class Watcher:
 
     def _next_step(self) -> None:
         if self._statistics.flags and self._step != self._recorded_step:
-            self._recorder.queue(StepEnd(self._step, time.time(), self._statistics))
+            self._recorder.queue(StepEnd(self._recorder.executions, self._step, time.time(), self._statistics))
         self._statistics, self._step = StepStatistics(parameter_norm=math.nan), self._recorder.steps.current

@@ -97,7 +97,7 @@ def test_a_vanished_folder_warns_once_and_training_goes_on(tmp_path, capsys):
     assert [line.startswith("eagerdbg: recording stopped") for line in capsys.readouterr().err.splitlines()] == [True]
 
 
-@pytest.mark.parametrize("method", ["operands", "record"])
+@pytest.mark.parametrize("method", ["operands", "written"])
 def test_a_bug_of_ours_warns_once_and_training_goes_on(tmp_path, capsys, monkeypatch, method):
     with eagerdbg.record(tmp_path / "trace"):
         x = torch.ones(1)

@@ -21,7 +21,7 @@ def write_chain(folder, indexes, end=True, op_type="aten.neg.default", stack=STA
     site = Site(1, op_type, "forward", stack)
     for index in indexes:
         operand, result = (Tensor(each, each + 1, SPEC, CHECKED, 1.0, None) for each in (index, index + 1))
-        writer.add_execution(index, 1.0, index // 2, site, Text(1, "{}"), None, [operand], [result])
+        writer.add_executions([index], [1.0], [index // 2], [site], [Text(1, "{}")], [index], [[operand]], [[result]])
     if end:
         writer.notes.end.executions = indexes[-1] + 1
     if extra:

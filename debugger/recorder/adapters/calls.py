@@ -5,8 +5,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from eagerdbg.log.entries import Site, Stack
-from eagerdbg.recorder.events import Call, Execution, Value
+from eagerdbg.recorder.events import Call, Execution
 from eagerdbg.recorder.recorder import Recorder
+from eagerdbg.recorder.values import Value
 
 _MAX_CALLS = 1 << 12  # Remembered for one op. An index or a learning rate may be new every time.
 
@@ -35,7 +36,9 @@ def new_call(
     # A second derivative belongs to the same line as the first.
     forward_stack = None if forward is None else forward.forward_stack or forward.stack
     thread = threading.current_thread().name
-    return recorder.call(recorder.site(op_type, phase, stack, forward_stack, derivative, graph_id, thread), arguments)
+    return recorder.definitions.call(
+        recorder.definitions.site(op_type, phase, stack, forward_stack, derivative, graph_id, thread), arguments
+    )
 
 
 def site_of(execution: Execution | None) -> Site | None:

@@ -8,16 +8,17 @@ import json
 import math
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path, PurePath
 
 from eagerdbg import __version__, families
+from eagerdbg.log.code import valid_text
 from eagerdbg.log.entries import Spec, Stack, Tensor, Text
 from eagerdbg.log.fileset import STREAMS
 from eagerdbg.log.layout import FORMAT_VERSION, Owner, Role
-from eagerdbg.log.writer import Writer, valid_text
+from eagerdbg.log.writer import Writer
 from eagerdbg.protos import debug_event_pb2 as events
 from eagerdbg.trace.cache import cache_folder, locked, stamp
 from eagerdbg.trace.foreign.ops import Key, Op
@@ -119,10 +120,10 @@ class _ForeignWriter(Writer):
     def __init__(self, folder: Path, header: events.Header, reader: Reader) -> None:
         users = (frame.file for frame in reader.frames.values() if frame.owner is Owner.USER)
         header.program = next(users, "")
-        super().__init__(folder, "foreign", header)
-        self._lines = {file.file_path: file.lines for file in reader.files}
+        sources = {file.file_path: file.lines for file in reader.files}
+        super().__init__(folder, "foreign", header, read_lines=lambda path: sources.get(path, ()))
         self._device_names = {0: ""} | {number: name for number, name in reader.graphs.devices.items() if number > 0}
-        self._devices.update({name: number for number, name in self._device_names.items()})
+        self.devices.update({name: number for number, name in self._device_names.items()})
         self.notes.settings.update(reader.settings)
         for graph_id, name in reader.graphs.names.items():
             self.notes.graphs.add(graph_id=graph_id, name=name, kind="tensorflow")
@@ -131,25 +132,8 @@ class _ForeignWriter(Writer):
         if isinstance(device, str):
             return device
         name = self._device_names.get(max(device, 0), f"device {device}")
-        self._devices.setdefault(name, device)
+        self.devices.setdefault(name, device)
         return name
-
-    def _define_frames(self, stack: Stack) -> None:
-        for frame in stack.outwards():
-            if frame.id not in self._frames:
-                lines: Sequence[str] = self._lines.get(frame.file, [])
-                if frame.file not in self._files:
-                    kept = [] if frame.owner is Owner.FRAMEWORK else lines
-                    source = events.SourceFile(file_path=frame.file, lines=kept)
-                    self.streams.add_event("source_files", events.DebugEvent(source_file=source))
-                    self._files[frame.file] = len(self._files)
-                code = lines[frame.line - 1].strip() if 0 < frame.line <= len(lines) else ""
-                place = events.FileLineCol(
-                    file_index=self._files[frame.file], line=frame.line, func=frame.function, code=code
-                )
-                message = events.StackFrameWithId(id=str(frame.id), file_line_col=place, owner=frame.owner)
-                self.streams.add_event("stack_frames", events.DebugEvent(stack_frame_with_id=message))
-                self._frames.add(frame.id)
 
 
 class _Translator:

@@ -24,9 +24,10 @@ from eagerdbg.recorder.adapters.calls import results_of, site_of
 from eagerdbg.recorder.adapters.engine.backend import CPU, EngineBackend, follow_copy, tag_owner, tag_view
 from eagerdbg.recorder.adapters.engine.calls import Calls
 from eagerdbg.recorder.adapters.engine.training import Training
-from eagerdbg.recorder.events import Call, Execution, Kept, Value
+from eagerdbg.recorder.events import Call, Execution, Kept
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.tensors import Effect, Tensors
+from eagerdbg.recorder.values import Value
 
 _VIEWS = {name for name, op in OPS.items() if op.view}
 _PASS_ON = {"call", "cond", "while_loop"}  # Their results are those of the computations that they run.
@@ -195,7 +196,7 @@ class RecordingObserver(observe.Observer):
             value = self._tensors.operand(cell, call.site.stack)
             follow_copy(cell)
             views.append(dataclasses.replace(value, flags=value.flags | VIEW, blames=None))
-        self.recorder.commit(call, None, operands, views, 0)
+        self.recorder.backlog.commit(call, None, operands, views, 0)
         if self.recorder.mode is Mode.FULL_TENSOR:
             for view, cell in zip(views, results, strict=True):
                 self.recorder.queue(Kept(view.id, cell.array.copy()))

@@ -13,8 +13,7 @@ import numpy as np
 from eagerdbg.engine.observe import Cell
 from eagerdbg.engine.shapes import Array
 from eagerdbg.recorder.adapters.arrays import Layout, layout_of, quick_norm
-from eagerdbg.recorder.backend import Measure
-from eagerdbg.recorder.events import Window
+from eagerdbg.recorder.values import Measure, Window
 
 CPU = "cpu"
 _MAX_CELLS = 64  # Remembered for one buffer, for capsules.

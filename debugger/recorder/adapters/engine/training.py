@@ -8,8 +8,8 @@ from eagerdbg.engine.observe import Cell, Parameter
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import MASK, Role
 from eagerdbg.recorder.adapters.training import TrainingLoop, name_in_script
-from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.recorder.values import Value
 
 
 class Training(TrainingLoop):
@@ -65,7 +65,7 @@ class Training(TrainingLoop):
             self.entered = None
         name = parameter.name or (parameter.gradient and _variable_name(parameter.value))
         if name and (value.home.name is None or value.home.name.text != name):
-            self._tensors.name(parameter.value, Role.PARAMETER, self._recorder.text(name), stack)
+            self._tensors.name(parameter.value, Role.PARAMETER, self._recorder.definitions.text(name), stack)
         return value
 
     def before_update(self, optimizer: object, parameters: Sequence[Parameter], stack: Stack) -> None:

@@ -11,8 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from eagerdbg.recorder.adapters.arrays import Layout, layout_of, quick_norm
-from eagerdbg.recorder.backend import Measure
-from eagerdbg.recorder.events import Window
+from eagerdbg.recorder.values import Measure, Window
 
 SCALARS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from eagerdbg.log.layout import NONFINITE
 from eagerdbg.recorder.adapters.numpy.backend import SCALARS, NumpyBackend
-from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.summaries import summarise
 from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.recorder.values import Value
 
 _MAX_PIECES = 64  # Non-finite ones that are remembered for one array.
 _ROUNDING = 1e-6  # The share by which two ways to take one norm may differ.
@@ -28,12 +28,12 @@ class Knowledge:
         return type(tensor) not in SCALARS or self.has_met(tensor) or not cmath.isfinite(tensor)
 
     def is_current(self, tensor: Any) -> bool:
-        home = self._tensors.storage_of(tensor)
+        home = self._tensors.storages.home_of(tensor)
         _, window = self._backend.locate(tensor)
-        return home is not None and window in home.windows
+        return home is not None and home.find(window) is not None
 
     def is_blank(self, array: Any) -> bool:
-        home = self._tensors.storage_of(array)
+        home = self._tensors.storages.home_of(array)
         return home is not None and home.blank is not None
 
     def nonfinite_kinds(self, tensor: Any) -> int:
@@ -55,11 +55,11 @@ class Knowledge:
 
     def add_piece(self, array: Any, piece: Value) -> None:
         """The elements written are not a window on the array, and the rest must not be looked at yet."""
-        if (home := self._tensors.storage_of(array)) is not None:
-            home.windows.clear()
+        if (home := self._tensors.storages.home_of(array)) is not None:
+            home.forget()
             allocation, *pieces = home.contents
             tainted = [old for old in pieces if old.flags & NONFINITE]
-            home.contents = [allocation, *tainted[-_MAX_PIECES:], piece]
+            home.contents = (allocation, *tainted[-_MAX_PIECES:], piece)
             home.blank = home.blank and self._backend.fingerprint(home())
 
     def find_origins(self, elements: NDArray[Any]) -> list[Value]:
@@ -71,7 +71,7 @@ class Knowledge:
         finite = elements[np.isfinite(elements)]
         samples = finite[:: max(len(finite) // _SAMPLES, 1)][:_SAMPLES]
         for array in self._backend.living_arrays():
-            home = self._tensors.storage_of(array)
+            home = self._tensors.storages.home_of(array)
             tainted = [value for value in home.contents if value.flags & flags & NONFINITE] if home else []
             if tainted and (candidate := self._backend.to_numpy(array)) is not None and _holds(candidate, samples):
                 return tainted

@@ -21,9 +21,10 @@ from eagerdbg.recorder.adapters.numpy.gates import Gate
 from eagerdbg.recorder.adapters.numpy.knowledge import Knowledge
 from eagerdbg.recorder.adapters.numpy.pending import Op
 from eagerdbg.recorder.adapters.numpy.training import Training
-from eagerdbg.recorder.events import Call, Value
+from eagerdbg.recorder.events import Call
 from eagerdbg.recorder.signatures import OPERAND, by_name
 from eagerdbg.recorder.tensors import Effect, Tensors
+from eagerdbg.recorder.values import Value
 
 _MAX_RESULTS = 256
 _REUSED_BYTES = 1 << 18  # From this size on, NumPy computes in a temporary's own memory.
@@ -189,7 +190,7 @@ class Ops:
             return Effect.ALLOCATES
         if made and op.values and not written:
             home = op.values[0].home
-            if all(each.base is not None and self.tensors.storage_of(each) is home for each in made):
+            if all(each.base is not None and self.tensors.storages.home_of(each) is home for each in made):
                 return Effect.VIEWS
         return Effect.COMPUTES
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from eagerdbg.recorder.adapters.numpy.callees import Callee
 from eagerdbg.recorder.adapters.numpy.gates import Gate
-from eagerdbg.recorder.events import Call, Value
+from eagerdbg.recorder.events import Call
+from eagerdbg.recorder.values import Value
 
 if TYPE_CHECKING:
     from eagerdbg.recorder.adapters.numpy.ops import Ops

@@ -10,8 +10,8 @@ from eagerdbg.log.layout import INF, NAN, NONFINITE, Role
 from eagerdbg.recorder.adapters.numpy.backend import is_tensor
 from eagerdbg.recorder.adapters.numpy.outline import Loop, Outline
 from eagerdbg.recorder.adapters.training import TrainingLoop
-from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.recorder.values import Value
 
 _SCALINGS = ("mul", "div", "neg")
 _MAX_SCALINGS = 4  # Between a gradient and the change that is made of it.
@@ -80,9 +80,9 @@ class Training(TrainingLoop):
 
     def _is_starting_value(self, loss: Value) -> bool:
         """Whether the latest op made it, from no operand."""
-        if not self._recorder.recent:
+        if not self._recorder.backlog.recent:
             return False
-        _, _, _, _, _, operands, results, _ = self._recorder.recent[-1]
+        _, _, _, _, _, operands, results, _ = self._recorder.backlog.recent[-1]
         return loss in results and not operands
 
     def close(self) -> None:
@@ -132,17 +132,17 @@ class Training(TrainingLoop):
         if shape not in shapes and len(shapes) < _MAX_NAMESAKES:
             shapes.append(shape)
         number = shapes.index(shape) + 1 if shape in shapes else 1
-        return self._recorder.text(expression if number == 1 else f"{expression}#{number}")
+        return self._recorder.definitions.text(expression if number == 1 else f"{expression}#{number}")
 
     def _updated(self, name: Text, stack: Stack, new: Any) -> None:
-        home = self._tensors.storage_of(new)
+        home = self._tensors.storages.home_of(new)
         if home is not None and home.name is None:  # `w = w - lr * g` makes a new array.
             home.name = name  # Ahead of `name`, which then spares the digest.
             self._tensors.name(new, Role.PARAMETER, name, stack)
 
     def _gradient(self, step: Value) -> Value:
         """The change, from before the last ops scaled it by plain numbers."""
-        recent = self._recorder.recent
+        recent = self._recorder.backlog.recent
         for back in range(1, min(len(recent), _MAX_SCALINGS) + 1):
             _, _, _, call, _, inputs, outputs, _ = recent[-back]
             if step not in outputs or call.operation.name not in _SCALINGS or len(inputs) != 1:

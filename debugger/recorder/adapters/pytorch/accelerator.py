@@ -16,8 +16,8 @@ import torch
 
 from eagerdbg.log.layout import CHECKED, NAN, NEG_INF, POS_INF
 from eagerdbg.recorder.adapters.pytorch.backend import is_backed, is_strided, is_wrapper, unobserved
-from eagerdbg.recorder.events import PENDING, Value
 from eagerdbg.recorder.patches import replace_attribute
+from eagerdbg.recorder.values import PENDING, Value
 
 _REDUCIBLE = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from eagerdbg.recorder.events import Execution
+from eagerdbg.recorder.events import FORWARD, STEP, Execution
 
 _MAX_LINKS = 1 << 18  # For a program that never finishes a step.
 _MAX_UNSEEN_NODES = 8
@@ -22,12 +22,17 @@ class ForwardOps:
 
     def add(self, next_number: int, execution: Execution, most: int = _MAX_UNSEEN_NODES) -> None:
         """Autograd numbers an op's node just before dispatching it, so all the new numbers are this op's."""
-        if execution[2] != self._step or len(self._current) >= _MAX_LINKS:
-            self._step, self._expired, self._previous, self._current = execution[2], self._previous, self._current, {}
+        if execution[STEP] != self._step or len(self._current) >= _MAX_LINKS:
+            self._step, self._expired, self._previous, self._current = (
+                execution[STEP],
+                self._previous,
+                self._current,
+                {},
+            )
         if self._expired:  # Freeing as fast as we allocate keeps the garbage collector from running for our sake.
             self._expired.popitem()
-        if execution[4] is not None:  # Under create_graph, links would otherwise form a chain without end.
-            execution = (*execution[:4], (*execution[4][:4], None, *execution[4][5:]), *execution[5:])
+        if execution[FORWARD] is not None:  # Under create_graph, links would otherwise form a chain without end.
+            execution = (*execution[:4], (*execution[FORWARD][:4], None, *execution[FORWARD][5:]), *execution[5:])
         for number in range(max(self.next_number, next_number - most), next_number):
             self._current[number] = execution
         self.next_number = next_number

@@ -14,8 +14,7 @@ import torch
 import xxhash
 from numpy.typing import NDArray
 
-from eagerdbg.recorder.backend import Measure
-from eagerdbg.recorder.events import Window
+from eagerdbg.recorder.values import Measure, Window
 
 # All of memory as one buffer, so that NumPy can look at an address in one cheap call.
 _BASE = 64

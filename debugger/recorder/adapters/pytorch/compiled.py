@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
+from eagerdbg.recorder.adapters.pytorch.members import tensors_in
 from eagerdbg.recorder.adapters.pytorch.opaque import make_backward_opaque, run_opaque
-from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
 from eagerdbg.recorder.adapters.pytorch.presence import active_mode
 from eagerdbg.recorder.imports import when_imported
 from eagerdbg.recorder.patches import replace_attribute

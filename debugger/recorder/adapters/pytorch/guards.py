@@ -33,14 +33,10 @@ def shielded(recorder: Recorder, callback: Callable[..., Any]) -> Callable[..., 
 
     @never_compiled
     def call(*args: Any) -> Any:
-        if torch.compiler.is_compiling() or not recorder.active:
+        if torch.compiler.is_compiling():
             return None
-        try:
-            with torch._C.DisableTorchFunction():
-                return callback(*args)
-        except Exception as error:
-            recorder.fail(error)
-            return None
+        with torch._C.DisableTorchFunction():
+            return recorder.attempt(callback, *args)
 
     return call
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from eagerdbg.recorder.adapters.pytorch.bindings import binding_for
+
 _Key = torch._C.DispatchKey
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _included, _excluded = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_tls_local_exclude_set
@@ -30,9 +32,9 @@ def _key_set(keys: list[Any]) -> Any:
 
 def runner_for(func: Any, complex_in_use: bool) -> Callable[..., Any]:
     """The guard costs a microsecond, so only the ops that can need it get it."""
-    name, run = func.name(), func._op
+    name, run = func.name(), binding_for(func)
     if not torch._C._dispatch_has_kernel(name) or func.namespace == "profiler":
-        return run  # type: ignore[no-any-return]
+        return run
     composite = _has_kernel(name, _Key.CompositeImplicitAutograd)
     calls_others = composite or func.namespace != "aten" or func._opname in _FUSED_LAYERS
     keys = _LAZY_BITS if complex_in_use or calls_others or any(part in name for part in _MAY_GO_COMPLEX) else []
@@ -40,7 +42,7 @@ def runner_for(func: Any, complex_in_use: bool) -> Callable[..., Any]:
     if (composite or func._schema.is_mutable) and not _has_kernel(name, _Key.ADInplaceOrView):
         keys = [*keys, _Key.ADInplaceOrView]
     if not keys:
-        return run  # type: ignore[no-any-return]
+        return run
     restored = _key_set(keys)
     autocast = _key_set([key for key in _AUTOCAST if calls_others and not _has_kernel(name, key)])
 

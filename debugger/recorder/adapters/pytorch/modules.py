@@ -11,14 +11,13 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
-from eagerdbg.recorder.adapters.pytorch.backend import is_wrapper, unobserved
+from eagerdbg.recorder.adapters.pytorch.backend import unobserved
 from eagerdbg.recorder.adapters.pytorch.guards import shielded
-from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
+from eagerdbg.recorder.adapters.pytorch.members import local_tensor, local_tensors_in
 from eagerdbg.recorder.tensors import Tensors
 
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 _MAX_INPUTS = 64
-_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor  # By `vmap` or `grad`: it has no storage.
 
 
 @dataclass(slots=True)
@@ -27,15 +26,6 @@ class _Known:
     path: str
     prefix: str  # Of the names of its tensors.
     named_in: int = -1  # The stretch of the recording in which they were last named.
-
-
-def local_tensor(tensor: Any) -> Any:
-    """The ordinary tensor that holds this process's share of the elements, or None."""
-    if type(tensor) is not torch.nn.Parameter and type(tensor) is not torch.Tensor:
-        tensor = getattr(tensor, "_local_tensor", tensor)
-        if not isinstance(tensor, torch.Tensor) or torch.nn.parameter.is_lazy(tensor) or is_wrapper(tensor):
-            return None
-    return None if _is_transformed(tensor) else tensor
 
 
 class Modules:
@@ -85,8 +75,8 @@ class Modules:
         return known.path
 
     def _mark_inputs(self, arguments: Any, caller: Stack) -> None:
-        for tensor in map(local_tensor, tensors_in(arguments)[:_MAX_INPUTS]):
-            if tensor is not None and not tensor.requires_grad:
+        for tensor in local_tensors_in(arguments)[:_MAX_INPUTS]:
+            if not tensor.requires_grad:
                 value = self._tensors.operand(tensor, caller, reads=False)
                 self._tensors.add_digest(tensor, value)
                 self._recorder.mark(value, Role.INPUT, caller)
@@ -129,7 +119,7 @@ class Modules:
             for name in members.keys():  # noqa: SIM118 (a scripted module's members are no dict)
                 tensor = members[name]
                 if tensor is not None and (tensor := local_tensor(tensor)) is not None:
-                    home = self._tensors.storage_of(tensor)
+                    home = self._tensors.storages.home_of(tensor)
                     if rename or home is None or home.name is None:
                         with unobserved():
-                            self._tensors.name(tensor, role, self._recorder.text(prefix + name), stack)
+                            self._tensors.name(tensor, role, self._recorder.definitions.text(prefix + name), stack)

@@ -8,12 +8,12 @@ import torch
 
 from eagerdbg.log.entries import Stack
 from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
+from eagerdbg.recorder.adapters.pytorch.members import local_tensors_in, version_of
 from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
-from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
-from eagerdbg.recorder.adapters.pytorch.ops import tensors_in, version_of
 from eagerdbg.recorder.adapters.pytorch.presence import active_mode, install, mode_removed, remove
-from eagerdbg.recorder.events import Execution, Value
+from eagerdbg.recorder.events import CALL, Execution
 from eagerdbg.recorder.tensors import Effect
+from eagerdbg.recorder.values import Value
 
 _MAX_NODES = 1 << 14
 
@@ -25,7 +25,7 @@ class _Opaque:
         self.mode = mode
         self.stack: Stack = mode.recorder.stacks.capture(sys._getframe())
         mode.recorder.steps.before_op(self.stack)
-        self.operands = _ordinary_tensors(given) if mode.recorder.recording else []
+        self.operands = local_tensors_in(given) if mode.recorder.recording else []
         self.values: list[Value] = [mode.tensors.operand(tensor, self.stack) for tensor in self.operands]
         self.versions = list(map(version_of, self.operands))
 
@@ -36,14 +36,20 @@ class _Opaque:
         written = [
             tensor for tensor, old in zip(self.operands, self.versions, strict=True) if version_of(tensor) != old
         ]
-        made = [tensor for tensor in _ordinary_tensors(result) if not any(tensor is other for other in written)]
+        made = [tensor for tensor in local_tensors_in(result) if not any(tensor is other for other in written)]
         forward = node and self.mode.forward_ops.find(node)
         phase = "backward" if node else "optimizer" if self.mode.training.is_update(written, self.stack) else "forward"
         derivative = node.name() if node else ""
-        site = recorder.site(
-            op_type, phase, self.stack, forward and forward[3].site.stack, derivative, graph_id, self.mode.thread
+        site = recorder.definitions.site(
+            op_type,
+            phase,
+            self.stack,
+            forward and forward[CALL].site.stack,
+            derivative,
+            graph_id,
+            self.mode.calls.thread,
         )
-        call = recorder.call(site, {"operands": [{"operand": n} for n in range(len(self.values))]})
+        call = recorder.definitions.call(site, {"operands": [{"operand": n} for n in range(len(self.values))]})
         execution = self.mode.tensors.record(call, Effect.COMPUTES, self.operands, self.values, made, written, forward)
         self.mode.forward_ops.add(torch._C._autograd._get_sequence_nr(), execution, _MAX_NODES)
         return execution
@@ -54,11 +60,11 @@ def run_opaque(op_type: str, graph_id: str, function: Callable[..., Any], args: 
     mode = active_mode()
     if mode is None:
         return function(*args)
-    opaque = mode.guarded(_Opaque, mode, args)
+    opaque = mode.recorder.attempt(_Opaque, mode, args)
     with mode_removed(mode):
         result = function(*args)
         if opaque:
-            mode.guarded(opaque.record, op_type, graph_id, result)
+            mode.recorder.attempt(opaque.record, op_type, graph_id, result)
     return result
 
 
@@ -68,19 +74,15 @@ def make_backward_opaque(node: Any, op_type: str, graph_id: str = "") -> None:
 
     def before(gradients: Any) -> None:
         if (mode := active_mode()) is not None:
-            running.append((mode, mode.guarded(_Opaque, mode, gradients)))
+            running.append((mode, mode.recorder.attempt(_Opaque, mode, gradients)))
             remove(mode)
 
     def after(results: Any, gradients: Any) -> None:
         if running:
             mode, opaque = running.pop()
             if opaque:
-                mode.guarded(opaque.record, op_type, graph_id, results, torch._C._current_autograd_node())
+                mode.recorder.attempt(opaque.record, op_type, graph_id, results, torch._C._current_autograd_node())
             install(mode)
 
     node.register_prehook(before)
     node.register_hook(after)
-
-
-def _ordinary_tensors(value: Any) -> list[Any]:
-    return [tensor for tensor in map(local_tensor, tensors_in(value)) if tensor is not None]

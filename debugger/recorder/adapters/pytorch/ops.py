@@ -1,14 +1,13 @@
 """What the adapter needs to know of each PyTorch op, read once from its schema."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from eagerdbg.recorder.adapters.pytorch.backend import dtype_name
 from eagerdbg.recorder.adapters.pytorch.keys import runner_for
-from eagerdbg.recorder.signatures import DESTINATION, OPERAND, Labelled, by_name
+from eagerdbg.recorder.adapters.pytorch.members import tensors_in
 from eagerdbg.recorder.tensors import Effect
 from eagerdbg.vocabulary import common_name
 
@@ -23,8 +22,6 @@ _OVERWRITES = {
 }  # fmt: skip
 # In training they update the running statistics, and their schemas do not say so.
 _BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
-_PLAIN = {int, float, bool, str, complex, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
-_TENSORS = {torch.Tensor, torch.nn.Parameter}
 
 
 @dataclass(slots=True, eq=False)
@@ -36,15 +33,16 @@ class Op:
     reads: bool = True  # False when it looks only at the shapes of its operands.
     parameters: tuple[str, ...] = ()
     writes: tuple[int, ...] = ()  # Positions among the parameters.
-    writes_first: bool = False  # And nothing else, as most in-place ops do.
+    only_returns: bool = True  # It leaves its arguments as they are.
+    updates_first: bool = False  # It reads and writes its first argument, and no other, as most in-place ops do.
     destinations: frozenset[str] = frozenset()  # Parameters that are written and not read.
     training_flag: int | None = None  # If set, it writes only when this argument is true.
     resizes: bool = False
     ignored: bool = False
 
     def results(self, result: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], list[Any]]:
-        """For an op that writes to its arguments: the tensors that it made, and those that it wrote."""
-        if self.training_flag is not None and not args[self.training_flag]:
+        """The tensors that it made, and those that it wrote."""
+        if not self.writes or (self.training_flag is not None and not args[self.training_flag]):
             return tensors_in(result), []
         written = tensors_in([args[i] if i < len(args) else kwargs.get(self.parameters[i]) for i in self.writes])
         if self.effect is Effect.RECEIVES:
@@ -95,7 +93,8 @@ def _describe(func: Any, complex_in_use: bool) -> Op:
         op.effect = Effect.ALLOCATES
     elif func.is_view or short in _UNDECLARED_VIEWS or torch.Tag.inplace_view in func.tags:
         op.effect, op.writes = Effect.VIEWS, ()
-    op.writes_first = op.writes == (0,) and op.effect is Effect.COMPUTES and not parameters[0].kwarg_only
+    op.only_returns = not op.writes and not op.resizes
+    op.updates_first = op.writes == (0,) and op.effect is Effect.COMPUTES and not (op.resizes or op.destinations)
     op.reads = op.effect in (Effect.COMPUTES, Effect.RECEIVES) and not (
         short.endswith("_like") or short.startswith(("new_", "is_"))
     )
@@ -114,59 +113,3 @@ def _describe_collective(op: Op, name: str) -> None:
             op.writes = (0,)
             if op.parameters[0].startswith("output") or "recv" in name:
                 op.destinations = frozenset(op.parameters[:1])
-
-
-def split_arguments(arguments: Any, operands: list[Any], signature: list[Any]) -> None:
-    """Add the tensors to `operands`, and a hashable stand-in for each argument to `signature`."""
-    for argument in arguments:
-        kind = type(argument)
-        if kind in _TENSORS:
-            operands.append(argument)
-            signature.append(OPERAND)
-        elif kind in _PLAIN or argument is DESTINATION:
-            signature.append(argument)
-        elif kind is list and argument and type(argument[0]) is int:
-            signature.append(tuple(argument))
-        elif isinstance(argument, (list, tuple)):
-            inner: list[Any] = []
-            split_arguments(argument, operands, inner)
-            signature.append(tuple(inner))
-        elif isinstance(argument, torch.Tensor):
-            operands.append(argument)
-            signature.append(OPERAND)
-        else:
-            signature.append(f"<{kind.__name__}>")
-
-
-def without_destinations(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    named = [*zip(op.parameters, args, strict=False), *kwargs.items()]
-    return [DESTINATION if name in op.destinations else argument for name, argument in named]
-
-
-def name_arguments(op: Op, signature: Sequence[Any], keywords: Sequence[str]) -> dict[str, Any]:
-    positional = len(signature) - len(keywords)
-    names = [*(op.parameters[:positional] or map(str, range(positional))), *keywords]
-    return by_name(names, map(_as_plain, signature))
-
-
-def _as_plain(argument: Any) -> Any:
-    if type(argument) is tuple:
-        return tuple(map(_as_plain, argument))
-    is_plain = argument is None or argument is OPERAND or isinstance(argument, (int, float, str, Labelled))
-    return argument if is_plain else dtype_name(argument)
-
-
-def tensors_in(value: Any) -> list[Any]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    found: list[Any] = []
-    if type(value) in _PLAIN:
-        return found
-    for item in value if isinstance(value, (list, tuple)) else value.values() if isinstance(value, Mapping) else ():
-        found += [item] if type(item) in _TENSORS else tensors_in(item)
-    return found
-
-
-def version_of(tensor: Any) -> int:
-    """It changes when the tensor is written. An inference tensor has none, and raises if asked."""
-    return 0 if tensor.is_inference() else int(tensor._version)

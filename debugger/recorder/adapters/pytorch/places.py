@@ -1,5 +1,6 @@
 """What a stack says about the op at its end, judging by the PyTorch code that it passes through."""
 
+from functools import reduce
 from typing import NamedTuple
 
 from eagerdbg.log.entries import Frame, Stack
@@ -7,11 +8,47 @@ from eagerdbg.log.layout import Owner
 
 
 class Place(NamedTuple):
-    in_backward: bool
-    in_data_loader: bool
-    in_collective: bool
-    in_hook: bool  # The backward pass has called back into code that is not a derivative.
-    in_custom_backward: bool
+    in_backward: bool = False
+    in_data_loader: bool = False
+    in_collective: bool = False
+    # The rest count from the innermost backward pass inwards, or else from the outermost frame.
+    outside_pytorch: bool = False
+    in_custom_function: bool = False
+    in_checkpoint: bool = False  # In a backward pass with gradients enabled, the forward pass is being run again.
+
+    @property
+    def in_hook(self) -> bool:
+        """Whether the backward pass has called back into code that is not a derivative."""
+        return self.outside_pytorch and not self.in_custom_function
+
+
+class Places:
+    def __init__(self) -> None:
+        self._known: dict[Stack | None, Place] = {None: Place()}
+
+    def of(self, stack: Stack) -> Place:
+        unknown: list[Stack] = []
+        link: Stack | None = stack
+        while link is not None and link not in self._known:
+            unknown.append(link)
+            link = link.outer
+        place = self._known[link]
+        for link in reversed(unknown):
+            place = self._known[link] = reduce(_entered, link.own_frames, place)
+        return place
+
+
+def _entered(place: Place, frame: Frame) -> Place:
+    if _starts_backward(frame):
+        return Place(in_backward=True, in_data_loader=place.in_data_loader)
+    return Place(
+        place.in_backward,
+        place.in_data_loader or _is_in(frame, "utils/data/"),
+        _is_in(frame, "distributed/distributed_c10d.py"),
+        place.outside_pytorch or frame.owner is not Owner.FRAMEWORK,
+        place.in_custom_function or _applies_function(frame),
+        place.in_checkpoint or _is_in(frame, "utils/checkpoint.py"),
+    )
 
 
 def _is_in(frame: Frame, path: str) -> bool:
@@ -24,30 +61,6 @@ def _starts_backward(frame: Frame) -> bool:
 
 def _applies_function(frame: Frame) -> bool:
     return _is_in(frame, "autograd/function.py") and frame.function.startswith("apply")
-
-
-def place_of(stack: Stack) -> Place:
-    frames = list(stack.outwards())
-    depth = next((depth for depth, frame in enumerate(frames) if _starts_backward(frame)), None)
-    called_back = frames[:depth]
-    custom = any(map(_applies_function, called_back))
-    return Place(
-        in_backward=depth is not None,
-        in_data_loader=any(_is_in(frame, "utils/data/") for frame in frames),
-        in_collective=bool(frames) and _is_in(frames[0], "distributed/distributed_c10d.py"),
-        in_hook=not custom and any(frame.owner is not Owner.FRAMEWORK for frame in called_back),
-        in_custom_backward=custom,
-    )
-
-
-def is_recomputation(stack: Stack) -> bool:
-    """Whether activation checkpointing is running a forward pass again. Ask only when gradients are enabled."""
-    for frame in stack.outwards():
-        if _starts_backward(frame):
-            break
-        if _is_in(frame, "utils/checkpoint.py"):
-            return True
-    return False
 
 
 def frames_outside_function(stack: Stack) -> tuple[Frame, ...] | None:

@@ -9,7 +9,7 @@ import torch
 
 from eagerdbg.log.layout import Role
 from eagerdbg.recorder.adapters.pytorch.guards import observe_calls
-from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
+from eagerdbg.recorder.adapters.pytorch.members import local_tensor
 from eagerdbg.recorder.adapters.pytorch.presence import active_mode
 from eagerdbg.recorder.tensors import Tensors
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from eagerdbg.recorder.adapters.pytorch.backend import dtype_name
-from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
+from eagerdbg.recorder.adapters.pytorch.members import tensors_in
 from eagerdbg.recorder.recorder import Recorder
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "accelerate", "lightning", "pytorch_lightning", "timm")

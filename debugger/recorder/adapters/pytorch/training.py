@@ -17,12 +17,12 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
 from eagerdbg.recorder.adapters.pytorch.guards import never_compiled_itself, observe_calls, shielded
-from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
-from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
+from eagerdbg.recorder.adapters.pytorch.members import local_tensor, tensors_in
 from eagerdbg.recorder.adapters.pytorch.settings import optimizer_settings
-from eagerdbg.recorder.events import Execution, Value
+from eagerdbg.recorder.events import CALL, INPUTS, OUTPUTS, Execution
 from eagerdbg.recorder.patches import replace_attribute
 from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.recorder.values import Value
 
 Observer = Callable[[Execution], None]
 Trained = list[tuple[Any, Any]]  # Parameters with their gradients.
@@ -48,7 +48,6 @@ class Training:
         self._loss_is_marked = False
         self._suspended = False
         self._kinds_noted: set[type] = set()
-        self._anchored = False
         self._step_stack: Stack | None = None
         self._step_frame = 0  # The id of the frame of the `Optimizer.step` in progress.
 
@@ -62,18 +61,16 @@ class Training:
         observe_calls(recorder, torch.optim.Optimizer, "__init__", undo, after=self._optimizer_made)
 
     def _watch_backward_passes(self, undo: ExitStack) -> None:
-        original, stacks = torch.autograd._engine_run_backward, self._recorder.stacks
+        original = torch.autograd._engine_run_backward
         before, after = shielded(self._recorder, self._before_backward), shielded(self._recorder, self._after_backward)
 
         @functools.wraps(original)
         @never_compiled_itself
         def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
             stack = before(roots)
-            if stack is None:
-                return original(roots, *args, **kwargs)
-            with stacks.called_from(sys._getframe(), stack):
-                result = original(roots, *args, **kwargs)
-            after(stack)
+            result = original(roots, *args, **kwargs)
+            if stack is not None:
+                after(stack)
             return result
 
         replace_attribute(torch.autograd, "_engine_run_backward", run_backward, undo)
@@ -90,7 +87,7 @@ class Training:
     def observer_for(self, op_name: str, phase: str) -> Observer | None:
         """What else to do after each execution of this op."""
         if op_name == "read" and phase != "optimizer":
-            return lambda execution: self._recorder.mark(execution[5][0], Role.READ, execution[3].site.stack)
+            return lambda execution: self._recorder.mark(execution[INPUTS][0], Role.READ, execution[CALL].site.stack)
         return self._unscaled if op_name == "unscale" else None
 
     def _optimizer_made(self, *args: Any) -> None:
@@ -118,8 +115,8 @@ class Training:
             self._loss_is_marked = True  # The scaled loss may overflow with no harm done.
 
     def _unscaled(self, execution: Execution) -> None:
-        for value in execution[5][:-2]:  # The last two are the scaler's own.
-            self._recorder.mark(value, Role.REJECTED, execution[3].site.stack)
+        for value in execution[INPUTS][:-2]:  # The last two are the scaler's own.
+            self._recorder.mark(value, Role.REJECTED, execution[CALL].site.stack)
 
     def _scale_updated(self, scaler: Any, *rest: Any) -> None:
         """This ends a step even when the optimizer was skipped."""
@@ -168,18 +165,20 @@ class Training:
             self._recorder.steps.after_update(stack)
         return updates or self.updating_thread == threading.get_ident()
 
-    def accumulated(self, parameter: Any, execution: Execution) -> None:
-        """A gradient has reached a leaf, in a program with no optimizer to say which tensors it trains."""
-        for value in execution[6]:
+    def accumulated(self, execution: Execution) -> None:
+        """A gradient has reached a leaf. Without an optimizer, nothing else says which tensors are trained."""
+        if not self.updates_by_hand:
+            return
+        for value in execution[OUTPUTS]:
             value.home.role = value.home.role or Role.GRADIENT
-        if (tensor := local_tensor(parameter)) is not None:
-            home = self._tensors.storage_of(tensor)
+        if (tensor := local_tensor(torch._C._current_autograd_node().variable)) is not None:
+            home = self._tensors.storages.home_of(tensor)
             if home is None or home.name is None:
-                self._name_loose_parameter(tensor, execution[3].site.stack)
+                self._name_loose_parameter(tensor, execution[CALL].site.stack)
 
     def _name_loose_parameter(self, tensor: Any, stack: Stack) -> Value:
         name = next((name for name, each in _script_variables() if each is tensor), f"parameter{list(tensor.shape)}")
-        return self._tensors.name(tensor, Role.PARAMETER, self._recorder.text(name), stack)
+        return self._tensors.name(tensor, Role.PARAMETER, self._recorder.definitions.text(name), stack)
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.updating_thread and self._step_is_running():
@@ -195,7 +194,6 @@ class Training:
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
             self._begin_update(optimizer, stack)
-            self._anchored = self._recorder.stacks.anchor(frame.f_back, stack, hold_frames=True)
             return None
 
         def closure_then_update(*given: Any, **named: Any) -> Any:
@@ -231,13 +229,8 @@ class Training:
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if id(_step_frame()) == self._step_frame and self._step_stack is not None:
-            self.leave_update()
+            self.updating_thread = 0
             self._end_update(self._step_stack, id(optimizer))
-
-    def leave_update(self) -> None:
-        if self._anchored:
-            self._recorder.stacks.release()
-        self.updating_thread, self._anchored = 0, False
 
     def _step_is_running(self) -> bool:
         frame = _step_frame().f_back

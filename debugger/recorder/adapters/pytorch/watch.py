@@ -18,12 +18,11 @@ from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
 from eagerdbg.recorder.adapters.pytorch import presence
 from eagerdbg.recorder.adapters.pytorch.guards import shielded
+from eagerdbg.recorder.adapters.pytorch.members import local_tensor, tensors_in, version_of
 from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
-from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
-from eagerdbg.recorder.adapters.pytorch.ops import tensors_in, version_of
-from eagerdbg.recorder.backend import Measure
 from eagerdbg.recorder.events import Kept
 from eagerdbg.recorder.patches import replace_attribute
+from eagerdbg.recorder.values import Measure
 from eagerdbg.recorder.watch import Watcher
 
 MAX_CALLS = 64  # Of top-level modules in one step.
@@ -164,7 +163,7 @@ class ModelWatcher:
         for tensor in inputs:
             tensors.enter(tensor, call.stack)
         for tensor in call.random_state:
-            tensors.name(tensor, Role.BUFFER, self._recorder.text("<random state>"), call.stack)
+            tensors.name(tensor, Role.BUFFER, self._recorder.definitions.text("<random state>"), call.stack)
         for tensor in map(
             local_tensor, [*call.random_state, *inputs, *call.module.state_dict(keep_vars=True).values()]
         ):

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import ExitStack
+from functools import partial
 
 from eagerdbg.recorder.adapters.pytorch import presence, remedies, workers
 from eagerdbg.recorder.adapters.pytorch.accelerator import DeviceSummaries
@@ -26,7 +27,8 @@ def connect(recorder: Recorder, undo: ExitStack) -> None:
     modules.learn_parents(undo)
     recorder.stacks.module_calls[id(MODULE_CALL)] = modules.enter
     training = Training(tensors)
-    mode = RecordingMode(tensors, training, ops)
+    new_mode = partial(RecordingMode, tensors, training, ops)
+    mode = new_mode(threading.current_thread().name)
 
     recorder.forward_history = mode.forward_ops.history
     training.attach(undo)
@@ -40,7 +42,7 @@ def connect(recorder: Recorder, undo: ExitStack) -> None:
         watcher = training.watcher = ModelWatcher(mode)
         watcher.attach(undo)
     else:
-        workers.follow_threads(lambda: RecordingMode(tensors, training, ops), undo)
+        workers.follow_threads(new_mode, undo)
         remedies.keep_subclass_constructors(undo)
         _stay_while_needed(mode, undo)
 

@@ -11,23 +11,21 @@ from torch.utils.data import dataloader
 
 from eagerdbg.recorder.adapters.pytorch import presence
 from eagerdbg.recorder.adapters.pytorch.guards import shielded
+from eagerdbg.recorder.adapters.pytorch.members import local_tensors_in
 from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
-from eagerdbg.recorder.adapters.pytorch.modules import local_tensor
-from eagerdbg.recorder.adapters.pytorch.ops import tensors_in
 from eagerdbg.recorder.patches import replace_attribute
 from eagerdbg.recorder.tensors import Tensors
 
 _MAX_BATCH_TENSORS = 1024
 
 
-def follow_threads(new_mode: Callable[[], RecordingMode], undo: ExitStack) -> None:
+def follow_threads(new_mode: Callable[[str], RecordingMode], undo: ExitStack) -> None:
     """Each thread has a stack of modes of its own."""
     original = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     @functools.wraps(original)
     def bootstrap(thread: threading.Thread) -> None:
-        mode = new_mode()
-        mode.thread = thread.name
+        mode = new_mode(thread.name)
         presence.install(mode)
         try:
             original(thread)
@@ -45,9 +43,8 @@ def check_batches_from_workers(tensors: Tensors, undo: ExitStack) -> None:
     def enter(batch: Any) -> None:
         stack = recorder.stacks.capture(sys._getframe())
         recorder.steps.before_op(stack)
-        for tensor in map(local_tensor, tensors_in(batch)[:_MAX_BATCH_TENSORS] if recorder.recording else ()):
-            if tensor is not None:
-                tensors.enter(tensor, stack)
+        for tensor in local_tensors_in(batch)[:_MAX_BATCH_TENSORS] if recorder.recording else ():
+            tensors.enter(tensor, stack)
 
     note = shielded(recorder, enter)
 

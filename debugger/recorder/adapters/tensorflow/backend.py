@@ -15,8 +15,7 @@ from tensorflow.python.eager import context, core
 from tensorflow.python.framework.ops import EagerTensor
 
 from eagerdbg.recorder.adapters.arrays import Layout, quick_norm
-from eagerdbg.recorder.backend import Measure
-from eagerdbg.recorder.events import Window
+from eagerdbg.recorder.values import Measure, Window
 
 _RESOURCE = tf.resource.as_datatype_enum
 _NOT_NUMBERS = {_RESOURCE, tf.string.as_datatype_enum, tf.variant.as_datatype_enum}

@@ -21,9 +21,10 @@ from eagerdbg.recorder.adapters.tensorflow.backend import (
 from eagerdbg.recorder.adapters.tensorflow.ops import Op, describe_op
 from eagerdbg.recorder.adapters.tensorflow.tape import Tape
 from eagerdbg.recorder.adapters.tensorflow.training import Training
-from eagerdbg.recorder.events import Call, Execution, Value
+from eagerdbg.recorder.events import Call, Execution
 from eagerdbg.recorder.signatures import DESTINATION, OPERAND
 from eagerdbg.recorder.tensors import Effect, Tensors
+from eagerdbg.recorder.values import Value
 
 _MAX_LISTED = 8  # Integers of a constant that are written out: axes, shapes and the like.
 _INTEGERS = {tf.int32.as_datatype_enum, tf.int64.as_datatype_enum}

@@ -25,9 +25,10 @@ from eagerdbg.recorder.adapters.tensorflow.backend import (
 )
 from eagerdbg.recorder.adapters.tensorflow.hooks import Afterwards
 from eagerdbg.recorder.adapters.tensorflow.training import Training, is_trainable
-from eagerdbg.recorder.events import Call, Execution, Value
+from eagerdbg.recorder.events import Call, Execution
 from eagerdbg.recorder.options import Options
 from eagerdbg.recorder.tensors import Effect, Tensors
+from eagerdbg.recorder.values import Value
 from eagerdbg.vocabulary import common_name
 
 OP_TYPE = "tf.function"

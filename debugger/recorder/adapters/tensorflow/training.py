@@ -18,9 +18,9 @@ from eagerdbg.log.layout import Role
 from eagerdbg.recorder.adapters.tensorflow.backend import is_tensor, is_variable
 from eagerdbg.recorder.adapters.tensorflow.hooks import Afterwards, surround
 from eagerdbg.recorder.adapters.training import TrainingLoop, name_in_script
-from eagerdbg.recorder.events import Value
 from eagerdbg.recorder.imports import when_imported
 from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.recorder.values import Value
 
 _STATISTICS = re.compile("moving_(mean|variance)")
 
@@ -84,7 +84,7 @@ class Training(TrainingLoop):
         if variable is None or not (variable.trainable or _STATISTICS.search(variable.name)):
             return value
         role = Role.PARAMETER if variable.trainable else Role.BUFFER
-        return self._tensors.name(tensor, role, self._recorder.text(_name_of(variable)), stack)
+        return self._tensors.name(tensor, role, self._recorder.definitions.text(_name_of(variable)), stack)
 
     def phase_of(self, stack: Stack, by_hand: bool) -> str:
         for frame in stack.outwards():

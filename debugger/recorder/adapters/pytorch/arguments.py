@@ -1,0 +1,51 @@
+"""Tells an op's tensors from its other arguments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from eagerdbg.recorder.adapters.pytorch.backend import dtype_name
+from eagerdbg.recorder.adapters.pytorch.members import ORDINARY_TENSORS, PLAIN
+from eagerdbg.recorder.adapters.pytorch.ops import Op
+from eagerdbg.recorder.signatures import DESTINATION, OPERAND, Labelled, by_name
+
+
+def split_arguments(arguments: Any, operands: list[Any], signature: list[Any]) -> None:
+    """Add the tensors to `operands`, and a hashable stand-in for each argument to `signature`."""
+    for argument in arguments:
+        kind = type(argument)
+        if kind in ORDINARY_TENSORS:
+            operands.append(argument)
+            signature.append(OPERAND)
+        elif kind in PLAIN or argument is DESTINATION:
+            signature.append(argument)
+        elif kind is list and argument and type(argument[0]) is int:
+            signature.append(tuple(argument))
+        elif isinstance(argument, (list, tuple)):
+            inner: list[Any] = []
+            split_arguments(argument, operands, inner)
+            signature.append(tuple(inner))
+        elif isinstance(argument, torch.Tensor):
+            operands.append(argument)
+            signature.append(OPERAND)
+        else:
+            signature.append(f"<{kind.__name__}>")
+
+
+def without_destinations(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    named = [*zip(op.parameters, args, strict=False), *kwargs.items()]
+    return [DESTINATION if name in op.destinations else argument for name, argument in named]
+
+
+def name_arguments(op: Op, signature: Sequence[Any], keywords: Sequence[str]) -> dict[str, Any]:
+    positional = len(signature) - len(keywords)
+    names = [*(op.parameters[:positional] or map(str, range(positional))), *keywords]
+    return by_name(names, map(_as_plain, signature))
+
+
+def _as_plain(argument: Any) -> Any:
+    if type(argument) is tuple:
+        return tuple(map(_as_plain, argument))
+    is_plain = argument is None or argument is OPERAND or isinstance(argument, (int, float, str, Labelled))
+    return argument if is_plain else dtype_name(argument)

@@ -1,0 +1,30 @@
+"""The quickest way to run an op from Python.
+
+An overload's own entry converts its arguments by interpreting its schema. The bindings in `torch` are compiled, but
+choose an overload by the arguments. For the common ops listed here they can only choose the same one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_FUNCTIONS = """
+    add.Tensor sub.Tensor mul.Tensor div.Tensor pow.Tensor_Scalar neg sqrt rsqrt tanh sigmoid relu clone
+    mm bmm addmm t transpose.int permute unsqueeze select.int
+"""
+_METHODS = """
+    add_.Tensor sub_.Tensor mul_.Tensor div_.Tensor lerp_.Scalar addcmul_ addcdiv_ view expand
+"""
+
+
+def _bindings(owner: object, overloads: str) -> dict[str, Any]:
+    return {f"aten::{overload}": getattr(owner, overload.partition(".")[0]) for overload in overloads.split()}
+
+
+_BINDINGS = _bindings(torch._C._VariableFunctions, _FUNCTIONS) | _bindings(torch._C.TensorBase, _METHODS)
+
+
+def binding_for(func: Any) -> Callable[..., Any]:
+    binding: Callable[..., Any] = _BINDINGS.get(func.name(), func._op)
+    return binding

@@ -1,0 +1,43 @@
+"""Describes once what many executions share: their site, and their arguments."""
+
+import itertools
+import json
+from functools import lru_cache
+from typing import Any
+
+from eagerdbg.blame import Operation, constant_kinds
+from eagerdbg.families import FINITENESS_TESTS
+from eagerdbg.log.entries import Site, Stack, Text
+from eagerdbg.recorder.events import Call
+from eagerdbg.vocabulary import common_name
+
+_encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Definitions:
+    def __init__(self) -> None:
+        self.ids = itertools.count(1)  # For sites, specs and texts.
+        self.text = lru_cache(maxsize=1 << 10)(self._new_text)
+        self.site = lru_cache(maxsize=1 << 17)(self._new_site)
+
+    def call(self, site: Site, arguments: dict[str, Any]) -> Call:
+        """`arguments` is plain data by parameter name, with `{"operand": n}` standing for the op's n-th input."""
+        text = _encode_json(arguments)
+        constants = constant_kinds(arguments) if "NaN" in text or "Infinity" in text else 0
+        operation = Operation(common_name(site.op_type), site.phase == "backward", constants)
+        return Call(site, self.text(text), operation, operation.name in FINITENESS_TESTS)
+
+    def _new_text(self, text: str) -> Text:
+        return Text(next(self.ids), text)
+
+    def _new_site(
+        self,
+        op_type: str,
+        phase: str,
+        stack: Stack,
+        forward_stack: Stack | None = None,
+        derivative: str = "",
+        graph_id: str = "",
+        thread: str = "",
+    ) -> Site:
+        return Site(next(self.ids), op_type, phase, stack, forward_stack, derivative, graph_id, thread)

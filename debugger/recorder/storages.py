@@ -1,0 +1,108 @@
+"""Follows a framework's buffers from first sight until they are freed, and summarises the tensors in them."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+from eagerdbg.log.dtypes import is_inexact
+from eagerdbg.log.layout import NONFINITE
+from eagerdbg.recorder.backend import Backend, Deferral
+from eagerdbg.recorder.recorder import Recorder
+from eagerdbg.recorder.summaries import UNKNOWN, summarise
+from eagerdbg.recorder.values import MeasuredSpec, Storage, Value, Window
+
+MAX_CONTENTS = 64
+_MAX_SPECS = 1 << 14
+
+
+class Storages:
+    def __init__(self, recorder: Recorder, backend: Backend, deferral: Deferral | None) -> None:
+        self.known: dict[int, Storage] = {}  # By the id of the buffer.
+        self._recorder = recorder
+        self._backend = backend
+        self._deferral = deferral
+        self._specs: dict[Hashable, MeasuredSpec] = {}
+        self._checks = recorder.mode.checks_health
+        self._profiles = recorder.mode.profiles
+        # Bound once, since every op needs them.
+        self._locate, self._place, self._on_free = backend.locate, backend.place, self._freed
+        recorder.on_discontinuity.append(self._forget_values)
+
+    def home_of(self, tensor: Any) -> Storage | None:
+        return self.known.get(id(self._locate(tensor)[0]))
+
+    def find(self, tensor: Any) -> tuple[Storage, Window, MeasuredSpec]:
+        """Its storage and its spec, which are made if they are new."""
+        buffer, window = self._locate(tensor)
+        key = id(buffer)
+        home = self.known.get(key)
+        if home is None:
+            home = Storage(buffer, self._on_free)
+            home.id, home.key, home.place = next(self._recorder.storage_ids), key, self._place(buffer)
+            home.main = home.others = home.blank = home.exposed = home.role = home.name = None
+            home.contents = ()
+            self.known[key] = home
+        spec = self._specs.get((window[1], home.place)) or self._describe(tensor, window, home)
+        return home, spec.window if spec.window[0] == window[0] else window, spec
+
+    def summarised(
+        self, tensor: Any, home: Storage, window: Window, spec: MeasuredSpec, entering: bool = False
+    ) -> Value:
+        """A new value, with as thorough a summary as the mode asks for."""
+        if spec.deferred and self._deferral:
+            value = Value(0, home.id, spec, 0, math.nan, None, home, window)
+            self._deferral.submit(tensor, value)
+            return value
+        wanted = self._checks and (is_inexact(spec.dtype) or spec.size == 1 or self._profiles or entering)
+        array = self._backend.to_numpy(tensor) if wanted else None
+        summary = UNKNOWN if array is None else summarise(array, self._profiles, entering)
+        return Value(0, home.id, spec, *summary, home, window)
+
+    def overwrite(self, value: Value) -> None:
+        """The value has been written into its storage, which outdates the others there."""
+        home = value.home
+        home.main, home.others = value, None
+        if value.spec.covers_storage:
+            home.contents, home.blank = (value,), None
+            return
+        contents = [*home.contents, value]
+        if len(contents) > MAX_CONTENTS:  # Forget the oldest finite write: it cannot be to blame.
+            del contents[next((i for i, old in enumerate(contents) if i and not old.flags & NONFINITE), 1)]
+        home.contents = tuple(contents)
+        if home.blank:
+            home.blank = self._backend.fingerprint(home())
+
+    def resized(self, tensor: Any) -> None:
+        """Call this before recording an op that may have changed the size of the tensor's storage."""
+        if (home := self.home_of(tensor)) is not None:
+            home.place = self._place(home())
+            home.forget()
+
+    def _freed(self, home: Any) -> None:
+        """This runs wherever a buffer dies, even inside the recorder, so it takes no lock."""
+        self.known.pop(home.key, None)
+        # Its values point back at it, and a cycle would wait for the garbage collector.
+        home.main, home.others, home.contents = None, None, ()
+        if self._recorder.active:
+            backlog = self._recorder.backlog
+            backlog.frees.append((home.id, backlog.next_index))
+
+    def _describe(self, tensor: Any, window: Window, home: Storage) -> MeasuredSpec:
+        dtype, shape, strides, element_size = self._backend.describe(tensor)
+        nbytes, device = home.place
+        deferred = self._deferral is not None and self._deferral.takes(tensor)
+        measure = self._backend.measure_for(tensor) if self._checks and not self._profiles and not deferred else None
+        covers = math.prod(shape) * element_size >= nbytes and (0 not in strides or math.prod(shape) <= 1)
+        number = next(self._recorder.definitions.ids)
+        spec = MeasuredSpec(number, dtype, shape, strides, str(device), nbytes, measure, window, covers, deferred)
+        if len(self._specs) >= _MAX_SPECS:
+            self._specs.clear()
+        self._specs[window[1], home.place] = spec
+        return spec
+
+    def _forget_values(self) -> None:
+        for home in list(self.known.values()):
+            home.forget()
+            home.name = None
+            if self._recorder.discontinuous:  # It may have been filled in the gap.
+                home.blank = None
