@@ -53,7 +53,7 @@ def _publish(draft: Path, output: Path) -> None:
 
 
 def _write_parquet(trace: Trace, folder: Path, run: Sequence[Trace]) -> int:
-    from eagerdbg.trace.sql import connect, sql_errors
+    from eagerdbg.trace.sql import as_utf8, connect, sql_errors
     from eagerdbg.trace.views import TABLES
 
     distributed = any(each.rank is not None for each in run)
@@ -63,7 +63,8 @@ def _write_parquet(trace: Trace, folder: Path, run: Sequence[Trace]) -> int:
         for table in TABLES:
             path = folder.absolute() / table / f"rank={rank}" / f"part-{run.index(trace)}.parquet"
             path.parent.mkdir(parents=True, exist_ok=True)
-            connection.sql(f"SELECT * EXCLUDE (rank) FROM {table}").to_parquet(str(path), compression="zstd")
+            rows = connection.sql(f"SELECT * EXCLUDE (rank) FROM {table}")
+            rows.to_parquet(as_utf8(str(path), "the path of the export"), compression="zstd")
     return len(trace)
 
 

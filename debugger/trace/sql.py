@@ -43,7 +43,7 @@ class Rows:
 
     def __init__(self, traces: Sequence[Trace], statement: str) -> None:
         self._traces = traces
-        self._statement = statement = _as_text(statement)
+        self._statement = statement = as_utf8(statement, "the statement")
         with sql_errors():
             if not duckdb.extract_statements(statement):
                 raise EagerdbgError("the statement is empty: write a SELECT")
@@ -85,7 +85,7 @@ class Rows:
 def rows_where(trace: Trace, condition: str) -> Column:
     """A mask over `trace.ops`."""
     # One that was copied out of a statement may have kept its WHERE and its semicolon.
-    condition = re.sub(r"(?i)^where\b", "", _as_text(condition).strip().rstrip(";"))
+    condition = re.sub(r"(?i)^where\b", "", as_utf8(condition, "the condition").strip().rstrip(";"))
     if not condition:
         raise EagerdbgError("the condition is empty: write one such as step > 10")
     with sql_errors(), closing(connect([trace], _tables_in(f"executions {condition}"))) as connection:
@@ -109,12 +109,12 @@ def sql_errors() -> Iterator[None]:
         raise EagerdbgError(f"SQL: {message}") from None
 
 
-def _as_text(typed: str) -> str:
-    """Bytes that the locale could not decode reach `sys.argv` as surrogates, and `$(cat FILE)` keeps a file's BOM."""
+def as_utf8(typed: str, what: str) -> str:
+    """Bytes that the locale could not decode arrive as surrogates, and `$(cat FILE)` keeps a file's BOM."""
     try:
         return typed.encode(errors="surrogateescape").decode("utf-8-sig")
     except UnicodeError:
-        raise EagerdbgError("SQL: the text is not UTF-8") from None
+        raise EagerdbgError(f"{what} is not UTF-8, which DuckDB needs") from None
 
 
 def _tables_in(statement: str) -> list[str]:

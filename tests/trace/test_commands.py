@@ -9,7 +9,7 @@ import shutil
 
 import pytest
 from crafting import SPEC, STACK, file_of, opened, write_chain
-from support import line_marked, python, record_source
+from support import cli, line_marked, python, record_source, write_script
 
 from eagerdbg.log.entries import Frame, Stack, Tensor
 from eagerdbg.log.layout import HAS_LOSS, Arrival, Owner
@@ -283,6 +283,15 @@ def test_text_from_a_trace_stays_text(command, tmp_path, name):
         text = command(*words).out
         assert name.strip().split("\x1b")[0] in text
         assert not set(text) & set("\x1b\r")
+
+
+def test_a_breakpoint_does_not_say_that_the_run_may_have_been_killed(tmp_path):
+    source = "import numpy as np\nfor step in range(3):\n    print(float(np.log(-np.ones(2)).sum()))\n"
+    done = cli("run", "--break-on", "fault", write_script(tmp_path, source), cwd=tmp_path, input="")
+    at_the_breakpoint, found, _ = done.stderr.partition("with no terminal for a debugger")
+    assert found
+    assert "NaN from step 0" in at_the_breakpoint
+    assert "end marker" not in at_the_breakpoint
 
 
 def test_help_loads_no_large_library():

@@ -91,6 +91,12 @@ def test_an_ascii_terminal(tmp_path):
     assert (done.stdout.count("co\\xfbt"), done.stderr) == (2, "")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_parquet_in_a_folder_whose_name_is_not_utf8(command, tmp_path):
+    output = tmp_path / os.fsdecode("modèle".encode("latin-1")) / "tables"
+    assert "is not UTF-8" in command("export", write_chain(tmp_path / "t", range(2)), "-o", output).error
+
+
 def writing_to(descriptor, *words):
     with open(descriptor, "wb") as output:
         return subprocess.run(
