@@ -60,7 +60,7 @@ class Stack(_message.Message):
     def __init__(self, id: _Optional[int] = ..., outer: _Optional[int] = ..., frame_ids: _Optional[_Iterable[int]] = ..., module: _Optional[str] = ...) -> None: ...
 
 class Site(_message.Message):
-    __slots__ = ("id", "op_type", "phase", "stack", "forward_stack", "derivative", "graph_id", "thread")
+    __slots__ = ("id", "op_type", "phase", "stack", "forward_stack", "derivative", "graph_id", "thread", "differentiable")
     ID_FIELD_NUMBER: _ClassVar[int]
     OP_TYPE_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +69,7 @@ class Site(_message.Message):
     DERIVATIVE_FIELD_NUMBER: _ClassVar[int]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
     THREAD_FIELD_NUMBER: _ClassVar[int]
+    DIFFERENTIABLE_FIELD_NUMBER: _ClassVar[int]
     id: int
     op_type: str
     phase: str
@@ -77,7 +78,8 @@ class Site(_message.Message):
     derivative: str
     graph_id: str
     thread: str
-    def __init__(self, id: _Optional[int] = ..., op_type: _Optional[str] = ..., phase: _Optional[str] = ..., stack: _Optional[int] = ..., forward_stack: _Optional[int] = ..., derivative: _Optional[str] = ..., graph_id: _Optional[str] = ..., thread: _Optional[str] = ...) -> None: ...
+    differentiable: bool
+    def __init__(self, id: _Optional[int] = ..., op_type: _Optional[str] = ..., phase: _Optional[str] = ..., stack: _Optional[int] = ..., forward_stack: _Optional[int] = ..., derivative: _Optional[str] = ..., graph_id: _Optional[str] = ..., thread: _Optional[str] = ..., differentiable: bool = ...) -> None: ...
 
 class Spec(_message.Message):
     __slots__ = ("id", "dtype", "shape", "strides", "device", "device_id", "storage_bytes")
