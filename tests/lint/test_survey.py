@@ -83,6 +83,14 @@ def test_a_trace_without_magnitudes_is_matched_but_not_ranked(tmp_path):
     assert "--mode concise-health" in report.notes[-1]
 
 
+@pytest.mark.parametrize("formula", ["torch.log(1 + x.exp())", "1 / (1 + x.exp())"])
+def test_of_several_runs_in_one_step_the_finding_names_the_worst(tmp_path, formula):
+    source = f"import torch\nfor size in (1, 2, 100, 3):\n    x = torch.full((2,), size * 1.0)\n    {formula}"
+    run = record_source(tmp_path, source)
+    (finding,) = lint(run.trace).findings
+    assert run.query(op="exp")[2].index < finding.execution.index < run.query(op="exp")[3].index
+
+
 def test_a_write_in_place_makes_a_new_value(tmp_path):
     source = "import torch\np = torch.randn(4).sigmoid()\np.add_(1e-6)\np.log()"
     assert lint(record_source(tmp_path, source).trace).verdict == "stable"

@@ -23,7 +23,7 @@ _INSPECTED = 64  # Executions with a NaN or an infinity. After so many that only
 
 class Risk(NamedTuple):
     closeness: float
-    step: int
+    row: int  # Of the execution of the pattern that came closest.
     evidence: str
 
 
@@ -53,8 +53,10 @@ def failure(trace: Trace, rows: Column, ignores_masks: bool) -> Risk | None:
     for row in suspects[mine][:_INSPECTED].tolist():
         execution = trace.execution_at(row)
         if not any(trace.tensor(each).flags & kinds for each in execution.inputs):
-            what = execution.site.name if row in rows else "its gradient"
-            return Risk(1.0, execution.step, f"{what} gave {'NaN' if execution.flags & NAN else 'an infinity'}")
+            gave = f"gave {'NaN' if execution.flags & NAN else 'an infinity'}"
+            if row in rows:
+                return Risk(1.0, row, f"{execution.site.name} {gave}")
+            return Risk(1.0, trace.rows_of(ops["forward"][[row]]).item(), f"its gradient {gave}")
     return None
 
 
@@ -72,7 +74,7 @@ def closeness(trace: Trace, part: Part) -> Risk | None:
                 worst = int(np.nanargmax(shares))
                 share = float(np.clip(shares[worst], 0, _SHORT_OF_FAILING))
                 evidence = wording.format(op=part.call.name, value=f"{about}{values[worst]:.3g}", dtype=dtype)
-                risks.append(Risk(share, int(ops["step"][rows[worst]]), evidence))
+                risks.append(Risk(share, int(rows[worst]), evidence))
     return max(risks, default=None)
 
 
@@ -84,8 +86,8 @@ def masked_share(trace: Trace, rows: Column) -> Risk | None:
         return None
     tensor = trace.tensor(int(counts["id"][found[counts["neg_inf"][found].argmax()]]))
     share = tensor.counts.neg_inf / max(tensor.spec.size, 1) if tensor.flags & NEG_INF else 0
-    step = int(trace.ops["step"][rows[(ids == tensor.id).argmax()]])
-    return Risk(min(share**2, _SHORT_OF_FAILING), step, f"{share:.0%} of the entries were masked")
+    row = int(rows[(ids == tensor.id).argmax()])
+    return Risk(min(share**2, _SHORT_OF_FAILING), row, f"{share:.0%} of the entries were masked")
 
 
 def _measures(part: Part, result: _Extremes, operands: list[_Extremes]) -> Iterator[tuple[Column, Column, str]]:

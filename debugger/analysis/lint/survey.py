@@ -104,8 +104,8 @@ def _finding(trace: Trace, sample: Sample, hits: list[_Hit]) -> Finding:
     rows = sample.alike(trace.rows_of(np.array([hit.head.execution.index for hit in hits])))
     rule = hits[0].match.rule
     worst = _risk(trace, hits, rows) if trace.mode.checks_health else None
-    in_step = rows[trace.ops["step"][rows] == worst.step] if worst else rows
-    execution = trace.execution_at(int((in_step if len(in_step) else rows)[0]))
+    nearest = rows.take(rows.searchsorted(worst.row) if worst else 0, mode="clip")  # The outermost op comes last.
+    execution = trace.execution_at(int(nearest))
     hit = next((hit for hit in hits if hit.head.execution.site is execution.site), hits[0])
     lines = dict.fromkeys(_line(call.execution.site) for call in hit.calls)
     return Finding(
@@ -115,7 +115,7 @@ def _finding(trace: Trace, sample: Sample, hits: list[_Hit]) -> Finding:
         *hit.match.texts(hit.head.framework),
         count=len(rows),
         risk=worst and round(worst.closeness, 3),
-        evidence=f"{worst.evidence} (step {worst.step})" if worst else "",
+        evidence=f"{worst.evidence} (step {trace.ops['step'][worst.row]})" if worst else "",
         nonfinite=worst is not None and worst.closeness == 1,
         other_lines=tuple(line for line in lines if line != _line(execution.site)),
         rank=trace.rank,
@@ -131,7 +131,7 @@ def _risk(trace: Trace, hits: list[_Hit], heads: Column) -> risk.Risk | None:
         return risk.masked_share(trace, heads)
     worst = max(filter(None, (risk.closeness(trace, part) for part in parts)), default=None)
     if worst and rule in _OF_GRADIENTS and not are_differentiated(trace, heads).any():
-        return risk.Risk(worst.closeness * _WITHOUT_GRADIENT, worst.step, f"it has no gradient here; {worst.evidence}")
+        return risk.Risk(worst.closeness * _WITHOUT_GRADIENT, worst.row, f"it has no gradient here; {worst.evidence}")
     return worst
 
 
