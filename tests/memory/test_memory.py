@@ -246,6 +246,11 @@ def test_a_numpy_array_holds_no_graph(tmp_path):
     assert [(pile["bytes_per_round"], pile["attached"]) for pile in piles] == [(8 * KIB, False)] * 4
 
 
+def test_a_list_of_numbers_is_no_pile_in_the_smallest_program(tmp_path):
+    source = "import eagerdbg, torch\nkept = [eagerdbg.step(step) or torch.ones(2).sum() for step in range(50)]"
+    assert memory(record_source(tmp_path, source).trace).main.piles == []
+
+
 def test_small_views_that_pin_their_buffers(tmp_path):
     found = memory(trained(tmp_path, "kept.append(out.detach()[:, 0])  # cause"))
     (pinned,) = found.main.pinned

@@ -8,7 +8,7 @@ import numpy as np
 from eagerdbg.analysis.bulk import blocks, groups
 from eagerdbg.analysis.computations import has_compiled_regions
 from eagerdbg.analysis.memory.buffers import Buffers
-from eagerdbg.analysis.memory.findings import Buffer, DeviceMemory, MemoryReport, Moment, Plan, Share
+from eagerdbg.analysis.memory.findings import Buffer, DeviceMemory, MemoryReport, Moment, Pile, Plan, Share
 from eagerdbg.analysis.memory.lifetimes import Rows
 from eagerdbg.analysis.memory.piles import find_piles
 from eagerdbg.analysis.memory.views import find_pinned
@@ -25,7 +25,8 @@ LARGEST = 20
 MAX_PLANNED = 30_000  # Buffers. Of a step with more, those nearest the peak are planned.
 _PLANNING_EFFORT = 0.02
 _NOTABLE_SHARE = 100  # What is kept for too long is reported from one part in this many of the peak,
-_NOTABLE_GROWTH = 1024  # or if it grows by this many bytes a round. A list of detached losses is no leak.
+_NOTABLE_GROWTH = 1024  # or if it grows by this many bytes a round.
+_NUMBER_BYTES = 16  # A list of detached losses is no leak, however small the rest of the program is.
 
 
 def memory(trace: Trace, step: str | int | None = None, device: str | None = None, top: int = 0) -> MemoryReport:
@@ -92,9 +93,14 @@ def _device_memory(buffers: Buffers, device: str, rows: Rows, top: int) -> Devic
         plan=_plan(buffers, device, row),
         timeline=timeline,
         steps=(int(steps[0]), int(steps[-1])),
-        piles=[each for each in piles if each.attached or each.nbytes >= min(each.rounds * _NOTABLE_GROWTH, notable)],
+        piles=[each for each in piles if _is_notable(each, notable)],
         pinned=[each for each in pinned if each.nbytes >= notable],
     )
+
+
+def _is_notable(pile: Pile, notable: int) -> bool:
+    is_large = pile.nbytes >= min(pile.rounds * _NOTABLE_GROWTH, notable)
+    return pile.attached or (is_large and pile.nbytes > pile.buffers * _NUMBER_BYTES)
 
 
 def _live_bytes(buffers: Buffers, device: str, end_of: Callable[[slice], Column]) -> Column:
