@@ -10,6 +10,7 @@ from textual.binding import BindingType
 from textual.containers import Container
 from textual.screen import Screen
 
+from eagerdbg.analysis.explain import Explanation
 from eagerdbg.render.console import plain
 from eagerdbg.render.overview import process_name
 from eagerdbg.text import plural
@@ -46,9 +47,10 @@ class Browser(Screen[None]):
         super().__init__()
         self.shared = shared = Shared(Jobs(self.call_later, lambda message: self.shared.say(message)))
         self.loader = Loader(path, rank, shared.jobs, self._read, self._failed)
-        self.ops, self.tensor, self.diff = OpsView(shared), TensorView(shared), DiffView(shared, comparison)
+        self.overview, self.ops, self.tensor = RunView(shared), OpsView(shared), TensorView(shared)
+        self.diff = DiffView(shared, comparison)
         self.views: Sequence[View] = [
-            *(RunView(shared), self.ops, StepsView(shared), self.tensor, GraphView(shared)),
+            *(self.overview, self.ops, StepsView(shared), self.tensor, GraphView(shared)),
             *(LintView(shared), ReplayView(shared), MemoryView(shared), self.diff),
         ]
         self.view: View = self.diff if comparison.other else self.ops
@@ -98,20 +100,25 @@ class Browser(Screen[None]):
         self.shared.reading = reading
         self._show_bars()
         self.view.present(reading)
-        if (explanation := reading.explanation) is None:
-            return
+        if reading.explanation:
+            self._lead_to_answer(reading, reading.explanation)
+
+    def _lead_to_answer(self, reading: Reading, explanation: Explanation) -> None:
+        """When the verdict is new. Once the user has done something, it is only announced."""
         answer = explanation.verdict, explanation.cause.place.index if explanation.cause else None
-        if answer != self._answer:
-            first, self._answer = self._answer is None, answer
-            if self.untouched and explanation.cause:
-                self.shared.index = None
-                self.call_next(self.action_cause)
-            elif self.untouched and first and reading.recent:
-                self.ops.action_follow()
-            elif self.untouched and not self.ops.following:
-                self.call_next(self.open, self.views[0])
-            elif explanation.cause and self.view is not self.diff:
+        if answer == self._answer:
+            return
+        is_first, self._answer = self._answer is None, answer
+        if not self.untouched:
+            if explanation.cause and self.view is not self.diff:
                 self.shared.say(f"{explanation.summary}: press c to go to the cause")
+        elif explanation.cause:
+            self.shared.index = None
+            self.call_next(self.action_cause)
+        elif is_first and reading.recent:
+            self.ops.action_follow()
+        elif not self.ops.following:
+            self.call_next(self.open, self.overview)
 
     def _failed(self, message: str) -> None:
         if self.shared.reading is None:
@@ -162,13 +169,12 @@ class Browser(Screen[None]):
 
     async def action_cause(self) -> None:
         reading = self.shared.reading
-        explanation = reading and reading.explanation
-        if reading and explanation and explanation.cause:
-            await self.on_go_to(GoTo(explanation.cause.place.index, reading.culprit))
+        if reading is None or reading.explanation is None:
+            self.shared.say("still looking for a fault")
+        elif reading.cause is None:
+            self.shared.say(f"{reading.explanation.verdict}: {reading.explanation.summary}")
         else:
-            self.shared.say(
-                f"{explanation.verdict}: {explanation.summary}" if explanation else "still looking for a fault"
-            )
+            await self.on_go_to(GoTo(reading.cause.place.index, reading.culprit))
 
     def action_choose_process(self) -> None:
         reading = self.shared.reading

@@ -8,8 +8,8 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from eagerdbg.analysis.wording import line_of
 from eagerdbg.log.layout import KIND_NAMES
-from eagerdbg.render.console import file_line
 from eagerdbg.text import printable
 from eagerdbg.trace.model import Spec
 from eagerdbg.trace.trace import Trace
@@ -17,11 +17,12 @@ from eagerdbg.trace.trace import Trace
 Widths = dict[str, int]
 
 _SAMPLED_ROWS = 120
+_HEALTH_WIDTH = 12  # For counts of NaNs and infinities, of which the sample may have none.
 _PHASES = {"forward": ("fwd", "green"), "backward": ("bwd", "magenta"), "optimizer": ("opt", "yellow")}
 _DTYPE = re.compile(r"^(bf|f|i|u|c)(?:loat|nt|int|omplex)(?=\d)")
 
 
-class Column(NamedTuple):
+class Sizing(NamedTuple):
     least: int  # It is left out sooner than made narrower than this.
     most: int
     keeps_end: bool = False  # The end of a path says more than its start.
@@ -29,18 +30,18 @@ class Column(NamedTuple):
 
 
 COLUMNS = {
-    "index": Column(19, 19, numeric=True),
-    "step": Column(10, 10, numeric=True),
-    "phase": Column(5, 5),
-    "op": Column(11, 28),
-    "module": Column(10, 40, keeps_end=True),
-    "shapes": Column(12, 32),
-    "health": Column(7, 18),
-    "norm": Column(8, 8, numeric=True),
-    "device": Column(6, 10, keeps_end=True),
-    "graph": Column(8, 24),
-    "line": Column(13, 32, keeps_end=True),
-    "code": Column(24, 400),
+    "index": Sizing(19, 19, numeric=True),
+    "step": Sizing(10, 10, numeric=True),
+    "phase": Sizing(5, 5),
+    "op": Sizing(11, 28),
+    "module": Sizing(10, 40, keeps_end=True),
+    "shapes": Sizing(12, 32),
+    "health": Sizing(7, 18),
+    "norm": Sizing(8, 8, numeric=True),
+    "device": Sizing(6, 10, keeps_end=True),
+    "graph": Sizing(8, 24),
+    "line": Sizing(13, 32, keeps_end=True),
+    "code": Sizing(24, 400),
 }
 _ALWAYS = ("index", "step", "phase", "op", "health")
 _IF_THEY_FIT = ("line", "shapes", "module", "graph")
@@ -49,7 +50,9 @@ _IF_THERE_IS_ROOM = ("device", "norm", "code")  # Once the others have all the w
 
 def short_op(op_type: str) -> str:
     """`aten.div.Tensor` is `div`."""
-    return op_type.split(".")[1] if op_type.startswith("aten.") else re.sub(r"^(numpy|engine)\.", "", op_type)
+    if op_type.startswith("aten."):
+        return op_type.split(".")[1]
+    return re.sub(r"^(numpy|engine)\.|\.default$", "", op_type)
 
 
 def short_spec(spec: Spec) -> str:
@@ -69,7 +72,6 @@ class Cell(NamedTuple):
 def cells(trace: Trace, row: int) -> dict[str, Cell]:
     execution = trace.execution_at(row)
     site = execution.site
-    frame = site.stack.model_frame or site.stack.user_frame
     results = [trace.tensor(number) for number in execution.outputs[:3]]
     worst = max(results, key=lambda result: result.nonfinite, default=None)
     kinds = " ".join(name for kind, name in KIND_NAMES.items() if execution.flags & kind)
@@ -87,16 +89,17 @@ def cells(trace: Trace, row: int) -> dict[str, Cell]:
         "norm": Cell(short_number(abs(worst.norm)) if worst and math.isfinite(worst.norm) else ""),
         "device": Cell(worst.spec.device if worst else "", "dim"),
         "graph": Cell(site.graph_id, "yellow"),
-        "line": Cell(file_line(frame.file, frame.line), "cyan"),
-        "code": Cell(frame.code, "dim"),
+        "line": Cell(line_of(site.stack), "cyan"),
+        "code": Cell(site.stack.telling_frame.code, "dim"),
     }
 
 
 def _shapes(specs: list[str], count: int) -> Cell:
     if not any(specs):
         return Cell("")
-    several, one = (" ".join(specs[:shown]) + f" +{count - shown}" * (count > shown) for shown in (2, 1))
-    return Cell(several, "", (one, specs[0], specs[0][specs[0].find("[") :]))
+    two, one = (" ".join(specs[:shown]) + f" +{count - shown}" * (count > shown) for shown in (2, 1))
+    without_dtype = specs[0][max(specs[0].find("["), 0) :]
+    return Cell(two, "", (one, specs[0], without_dtype))
 
 
 def measure(trace: Trace) -> Widths:
@@ -105,12 +108,12 @@ def measure(trace: Trace) -> Widths:
         return {}
     rows = [*np.random.default_rng(0).integers(len(trace), size=_SAMPLED_ROWS).tolist(), len(trace) - 1]
     sample = [cells(trace, row) for row in rows]
-    lengths = {name: sorted(cell_len(printable(row[name].text)) for row in sample) for name in COLUMNS}
-    widths = {name: lengths[name][-1] for name in COLUMNS}
-    widths["shapes"] = lengths["shapes"][-len(rows) // 10] or widths["shapes"]  # A few ops have several results.
+    widths = {name: max(cell_len(printable(row[name].text)) for row in sample) for name in COLUMNS}
+    # A few ops have several results, which are not worth the room.
+    widths["shapes"] = max((len(text) for row in sample for text in row["shapes"].shorter), default=0)
     widths["graph"] = max((len(site.graph_id) for site in trace.notes.sites), default=0)
     widths["step"] = max(widths["step"], len(str(trace.ops["step"][-1])))
-    widths["health"] = max(widths["health"], 12 * trace.mode.checks_health)
+    widths["health"] = max(widths["health"], _HEALTH_WIDTH if trace.mode.checks_health else 0)
     widths["code"] = COLUMNS["code"].most
     return {  # With one more space between columns, where there is room for it.
         name: min(max(width, len(name)), COLUMNS[name].most) + (name not in ("index", "step", "phase"))
@@ -145,7 +148,7 @@ def line(row: dict[str, Cell], widths: Widths) -> Text:
     return Text.assemble(*parts)
 
 
-def _fitted(cell: Cell, width: int, column: Column) -> str:
+def _fitted(cell: Cell, width: int, column: Sizing) -> str:
     if column.numeric:
         return cell.text.rjust(min(width, column.most)).ljust(width)
     for wording in (cell.text, *cell.shorter):

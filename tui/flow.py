@@ -2,17 +2,18 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from rich.text import Text
 
+from eagerdbg.analysis.wording import line_of
 from eagerdbg.errors import EagerdbgError
-from eagerdbg.render.console import file_line, plain
+from eagerdbg.render.console import plain
 from eagerdbg.trace.inspection import ARRIVALS
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 from eagerdbg.tui.cells import short_op, short_spec
 
-LISTED = 200
-Step = tuple[Tensor, Execution, bool]  # By which tensor, to where, and whether a NaN or an infinity goes that way.
+_LISTED = 200
 
 
 class Ways(NamedTuple):
@@ -22,23 +23,28 @@ class Ways(NamedTuple):
     likeliest: int  # The first that carries a NaN or an infinity.
 
 
+class _Way(NamedTuple):
+    tensor: Tensor
+    to: Execution
+    nonfinite: bool  # A NaN or an infinity goes this way.
+
+
 def producers(trace: Trace, execution: Execution) -> Ways:
     operands = [trace.tensor(number) for number in dict.fromkeys(execution.inputs)]
-    steps = [(tensor, maker, tensor.nonfinite) for tensor in operands[:LISTED] for maker in _makers(trace, tensor)]
-    if not steps:
-        seen = next((tensor for tensor in operands if tensor.sighting), None)
-        why = f"t{seen.id} {ARRIVALS[seen.sighting.arrival]}" if seen and seen.sighting else "it has no operands"
-        raise EagerdbgError(f"no recorded op feeds this one: {why}")
-    return _ways(trace, "Go to what made", steps, len(steps) + len(operands[LISTED:]))
+    ways = [_Way(each, maker, each.nonfinite) for each in operands[:_LISTED] for maker in _makers(trace, each)]
+    if not ways:
+        arrivals = (f"t{each.id} {ARRIVALS[each.sighting.arrival]}" for each in operands if each.sighting)
+        raise EagerdbgError(f"no recorded op feeds this one: {next(arrivals, 'it has no operands')}")
+    return _listed(trace, "Go to what made", ways, len(ways) + len(operands[_LISTED:]))
 
 
 def _makers(trace: Trace, tensor: Tensor) -> list[Execution]:
     """A tensor that no op made may be a window on tensors that ops did make."""
     found, waiting, visited = [], [tensor], {tensor.id}
-    while waiting and len(visited) < LISTED:
+    while waiting and len(visited) < _LISTED:
         tensor = waiting.pop()
-        if tensor.producer is not None:
-            found.append(trace.execution(tensor.producer))
+        if producer := trace.producer(tensor):
+            found.append(producer)
         elif tensor.sighting:
             waiting += [trace.tensor(parent) for parent in tensor.sighting.parents if parent not in visited]
             visited.update(tensor.sighting.parents)
@@ -47,57 +53,55 @@ def _makers(trace: Trace, tensor: Tensor) -> list[Execution]:
 
 def consumers(trace: Trace, execution: Execution) -> Ways:
     links = trace.tables["links"]
-    steps: list[Step] = []
+    ways: list[_Way] = []
     total = 0
-    for result in execution.outputs[:LISTED]:
-        windows = links["id"][links["parent"] == result][:LISTED].tolist()
+    for result in execution.outputs[:_LISTED]:
+        windows = links["id"][links["parent"] == result][:_LISTED].tolist()
         for number in (result, *windows):
             rows = trace.consumers(number)
             total += len(rows)
-            users = [trace.execution_at(row) for row in rows[: LISTED - len(steps)]]
-            steps += [(trace.tensor(number), user, bool(user.flags)) for user in users]
-    if not steps:
+            users = [trace.execution_at(row) for row in rows[: _LISTED - len(ways)]]
+            ways += [_Way(trace.tensor(number), user, bool(user.flags)) for user in users]
+    if not ways:
         raise EagerdbgError("no recorded op uses this one's results")
-    return _ways(trace, "Go to what used", steps, total)
+    return _listed(trace, "Go to what used", ways, total)
 
 
 def counterparts(trace: Trace, execution: Execution) -> Ways:
     if (forward := trace.forward_of(execution)) is not None:
         found, total = [forward], 1
     else:
-        rows = (trace.ops["forward"] == execution.index).nonzero()[0]
-        found, total = [trace.execution_at(row) for row in rows[:LISTED]], len(rows)
+        rows = np.flatnonzero(trace.ops["forward"] == execution.index)
+        found, total = [trace.execution_at(row) for row in rows[:_LISTED]], len(rows)
+    if not found and execution.site.phase == "backward":
+        raise EagerdbgError("its forward op is not in the trace")
     if not found:
-        backward = execution.site.phase == "backward"
-        raise EagerdbgError(
-            "its forward op is not in the trace" if backward else "no backward op differentiates this one"
-        )
-    steps = [(trace.tensor(each.outputs[0] if each.outputs else -1), each, bool(each.flags)) for each in found]
-    return _ways(trace, "Go to the backward op that made", steps, total)
+        raise EagerdbgError("no backward op differentiates this one")
+    ways = [_Way(trace.tensor(each.outputs[0] if each.outputs else -1), each, bool(each.flags)) for each in found]
+    return _listed(trace, "Go to the backward op that made", ways, total)
 
 
-def _ways(trace: Trace, title: str, steps: list[Step], total: int) -> Ways:
-    steps = list({execution.index: (tensor, execution, bad) for tensor, execution, bad in steps}.values())
-    rows = [_label(trace, tensor, execution) for tensor, execution, _ in steps]
+def _listed(trace: Trace, title: str, ways: list[_Way], total: int) -> Ways:
+    ways = list({way.to.index: way for way in ways}.values())
+    rows = [_label(trace, way.tensor, way.to) for way in ways]
     for column in zip(*rows, strict=True):
         width = max(cell.cell_len for cell in column)
         for cell in column:
             cell.pad_right(width - cell.cell_len + bool(width))
     return Ways(
-        f"{title}… ({len(steps):,} of {total:,})" if total > LISTED else f"{title}…",
-        [execution.index for _, execution, _ in steps],
+        f"{title}… ({len(ways):,} of {total:,})" if total > _LISTED else f"{title}…",
+        [way.to.index for way in ways],
         [Text().join(row) for row in rows],
-        next((position for position, (_, _, bad) in enumerate(steps) if bad), 0),
+        next((position for position, way in enumerate(ways) if way.nonfinite), 0),
     )
 
 
 def _label(trace: Trace, tensor: Tensor, execution: Execution) -> list[Text]:
-    frame = execution.site.stack.model_frame or execution.site.stack.user_frame
     return [
-        plain(trace.name_of(tensor) or f"t{tensor.id}" * (tensor.id >= 0), "cyan"),
+        plain(trace.name_of(tensor) or (f"t{tensor.id}" if tensor.id >= 0 else ""), "cyan"),
         plain(short_spec(tensor.spec)),
         plain(tensor.health, "bold red" if tensor.nonfinite else "dim"),
         plain(f" #{execution.index}", "dim"),
         plain(short_op(execution.site.op_type), "bold red" if execution.flags else "bold"),
-        plain(file_line(frame.file, frame.line), "cyan"),
+        plain(line_of(execution.site.stack), "cyan"),
     ]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from eagerdbg.analysis.explain import Explanation, explain_run
+from eagerdbg.analysis.explain import Cause, Explanation, explain_run
 from eagerdbg.analysis.processes import blamed_process, chain_in
 from eagerdbg.trace.model import Json
 from eagerdbg.trace.overview import overview
-from eagerdbg.trace.processes import open_processes
+from eagerdbg.trace.processes import open_processes, working_processes
 from eagerdbg.trace.trace import Trace
 from eagerdbg.tui.cells import Widths, measure
 from eagerdbg.tui.jobs import Jobs
@@ -39,6 +39,10 @@ class Reading:
     chains: Mapping[Path, list[int]] = field(default_factory=dict)  # By process, the executions from cause to damage.
 
     @property
+    def cause(self) -> Cause | None:
+        return self.explanation.cause if self.explanation else None
+
+    @property
     def indexing(self) -> bool:
         return any(trace.pending_bytes for trace in self.traces)
 
@@ -52,7 +56,7 @@ class Reading:
         return self.unfinished and time.time() - self.written < _LIVE_SECONDS
 
 
-def last_written(path: Path) -> float:
+def _last_written(path: Path) -> float:
     times = [0.0]
     for file in (file for stream in ("execution", "notes") for file in path.rglob(f"*.{stream}")):
         with contextlib.suppress(OSError):  # A run that keeps only its last steps deletes files as it goes.
@@ -96,7 +100,7 @@ class Loader:
 
     def poll(self) -> None:
         if (reading := self.reading) and reading.unfinished and not self._busy:
-            self._submit(lambda: reading if last_written(self.path) == reading.written else self._open(_STRETCH_BYTES))
+            self._submit(lambda: self._open_again(reading))
 
     def _submit(self, work: Callable[[], Reading], failed: Callable[[str], object] | None = None) -> None:
         self._busy = True
@@ -121,10 +125,14 @@ class Loader:
         elif not reading.judged:
             self._submit(lambda: _explained(reading), unexplained)
 
+    def _open_again(self, last: Reading) -> Reading:
+        return last if _last_written(self.path) == last.written else self._open(_STRETCH_BYTES)
+
     def _open(self, budget: int) -> Reading:
-        written, last = last_written(self.path), self.reading
+        written, last = _last_written(self.path), self.reading
         traces = open_processes(self.path, self._rank, self._note_progress, budget)
-        trace = min(traces, key=lambda trace: (not len(trace), last is None or trace.folder != last.trace.folder))
+        working = working_processes(traces)
+        trace = next((each for each in working if last and each.folder == last.trace.folder), working[0])
         reading = Reading(traces, trace, measure(trace), trend_of(trace), written)
         if last:  # Its verdict stays up until the next is ready.
             return replace(reading, explanation=last.explanation, culprit=last.culprit, chains=last.chains)

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eagerdbg.analysis.bulk import Lookup
 from eagerdbg.log.layout import HAS_GRADIENTS, HAS_LOSS, NAN, NONFINITE, POS_INF, SKIPPED, Role
-from eagerdbg.trace.columns import Column
+from eagerdbg.trace.columns import Column, take_rows
 from eagerdbg.trace.trace import Trace
 
 RUN = ""  # The name of the module that holds all others.
-_CHUNK = 1 << 19
+_CHUNK_OPS = 1 << 19
 
 
 class Trend(NamedTuple):
@@ -90,9 +91,9 @@ def _trend(trace: Trace, steps: Column) -> Trend:
 
 
 def history_of(trace: Trace) -> History:
-    op_steps, noted = trace.ops["step"], trend_of(trace).steps
+    ran, noted = trace.ops["step"][trace.step_starts], trend_of(trace).steps
     # What runs after the last update of a training run is not another step.
-    steps = np.union1d(op_steps[:-1][op_steps[1:] != op_steps[:-1]], noted if len(noted) else op_steps[-1:])
+    steps = np.union1d(ran[:-1], noted if len(noted) else ran[-1:])
     layers, owners = _layers(trace), _parameter_owners(trace)
     modules = _tree([*layers.values(), *owners.values()])
     positions = {name: position for position, name in enumerate(modules)}
@@ -144,17 +145,11 @@ def _ends(modules: list[str]) -> list[int]:
     return ends
 
 
-def _look_up(mapping: dict[int, int], keys: Column) -> Column:
-    """With -1 for a key that is missing."""
-    known = np.array([*sorted(mapping), 2**32], np.int64)
-    values = np.array([*(mapping[key] for key in sorted(mapping)), -1], np.int32)
-    at = known.searchsorted(keys)
-    return np.where(known[at] == keys, values[at], -1)
-
-
 def _samples(steps: Column, sample_steps: Column, modules: Column, values: Column) -> Samples:
     kept = ~np.isnan(values) & np.isin(sample_steps, steps)
-    return Samples(steps.searchsorted(sample_steps[kept]).astype(np.int32), modules[kept], values[kept])
+    return Samples(
+        steps.searchsorted(sample_steps[kept]).astype(np.int32), modules[kept].astype(np.int32), values[kept]
+    )
 
 
 def _gradients(trace: Trace, steps: Column, owners: dict[int, int]) -> Samples:
@@ -164,28 +159,27 @@ def _gradients(trace: Trace, steps: Column, owners: dict[int, int]) -> Samples:
     rows, tensors = rows[tensors >= 0], tensors[tensors >= 0]
     with np.errstate(over="ignore"):
         squares = np.where(trace.tensors["flags"][tensors] & NONFINITE, np.inf, trace.tensors["norm"][tensors] ** 2)
-    return _samples(steps, marks["step"][rows], _look_up(owners, marks["name"][rows]), squares)
+    return _samples(steps, marks["step"][rows], Lookup(owners, -1)[marks["name"][rows]], squares)
 
 
 def _activations(trace: Trace, steps: Column, layers: dict[int, int]) -> Samples:
-    specs = {number: spec for number, spec in trace.catalog.specs.items() if "float" in spec.dtype and spec.size > 0}
-    spec_positions = {number: position for position, number in enumerate(specs)}
-    roots = np.array([*(min(spec.size, 2**63) ** 0.5 for spec in specs.values()), np.nan])
-    parts = []
-    for start in range(0, max(len(trace), 1), _CHUNK):
-        ops = {name: column[start : start + _CHUNK] for name, column in trace.ops.items()}
-        modules = _look_up(layers, ops["site"])
+    layer_of, parts = Lookup(layers, -1), []
+    sizes = Lookup({number: spec.size for number, spec in trace.catalog.specs.items() if "float" in spec.dtype})
+    for start in range(0, max(len(trace), 1), _CHUNK_OPS):
+        ops = take_rows(trace.ops, slice(start, start + _CHUNK_OPS))
+        modules = layer_of[ops["site"]]
         calls = np.cumsum(np.diff(modules, prepend=-1) != 0)  # Consecutive ops of one module are one call of it.
         rows = np.flatnonzero((modules >= 0) & (ops["outputs"] > 0))
-        tensors = trace.tensor_rows(ops["first_output"][rows])
-        rows, tensors = rows[tensors >= 0], tensors[tensors >= 0]
-        values = (
-            np.abs(trace.tensors["norm"][tensors]) / roots[_look_up(spec_positions, trace.tensors["spec"][tensors])]
-        )
-        flags = trace.tensors["flags"][tensors]
-        # With -inf alone it is most likely a mask, whose magnitude means nothing.
-        values = np.where(flags & (NAN | POS_INF), np.inf, np.where(flags & NONFINITE, np.nan, values))
+        values = _root_mean_squares(trace, trace.tensor_rows(ops["first_output"][rows]), sizes)
         rows, values = rows[~np.isnan(values)], values[~np.isnan(values)]
         output = (np.diff(calls[rows], append=-1) != 0) | (modules[rows] == 0)  # A call's last value is its output.
         parts.append(_samples(steps, ops["step"][rows[output]], modules[rows[output]], values[output]))
     return Samples(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _root_mean_squares(trace: Trace, tensors: Column, sizes: Lookup) -> Column:
+    """With -inf alone a tensor is most likely a mask, whose magnitude means nothing."""
+    flags, size = trace.tensors["flags"][tensors], sizes[trace.tensors["spec"][tensors]]
+    is_unknown = (tensors < 0) | (size == 0) | (flags & NONFINITE != 0)
+    values = np.where(is_unknown, np.nan, np.abs(trace.tensors["norm"][tensors]) / np.sqrt(np.maximum(size, 1)))
+    return np.where(flags & (NAN | POS_INF), np.inf, values)

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from rich.text import Text
@@ -17,9 +18,16 @@ from eagerdbg.tui.selection import next_where
 Position = tuple[int, ...]
 
 _SHADES = "·░▒▓"
+_WIDEST_CELL = 8  # Of the map.
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _KINDS = (("-inf", "-", np.isneginf), ("inf", "+", np.isposinf), ("NaN", "N", np.isnan))  # The worst last.
 _PART = re.compile(r"(-?\d{1,18})|(-?\d{1,18})?:(-?\d{1,18})?(?::([1-9]\d{0,17})?)?")
+
+
+class _Bar(NamedTuple):
+    label: str
+    elements: int
+    style: str
 
 
 @dataclass(frozen=True)
@@ -102,7 +110,7 @@ def map_edges(count: int, cells: int) -> Column:
 
 def map_size(window: Window, width: int, height: int) -> tuple[int, int]:
     rows, columns = window.grid.shape
-    return min(rows, height), width if columns > width else columns * min(width // columns, 8)
+    return min(rows, height), width if columns > width else columns * min(width // columns, _WIDEST_CELL)
 
 
 def draw_map(window: Window, width: int, height: int) -> list[Text]:
@@ -128,25 +136,18 @@ def draw_map(window: Window, width: int, height: int) -> list[Text]:
 def draw_histogram(window: Window, width: int, height: int) -> list[Text]:
     """Zero and each kind of non-finite value have bars of their own, since they are what goes wrong."""
     values = window.real
-    special = [(name, int(test(values).sum()), "bold red") for name, _, test in reversed(_KINDS)]
-    bars = [bar for bar in (*special, ("exactly 0", int((values == 0).sum()), "yellow")) if bar[1]]
-    bars += [
-        (label, count, "blue")
-        for label, count in _bins(values[np.isfinite(values) & (values != 0)], height - len(bars))
-    ]
-    left, right = max(len(bar[0]) for bar in bars), max(len(f"{bar[1]:,}") for bar in bars)
-    scale = 8 * max(width - left - right - 2, 1) / max(bar[1] for bar in bars)
+    bars = [_Bar(name, int(test(values).sum()), "bold red") for name, _, test in reversed(_KINDS)]
+    bars = [bar for bar in (*bars, _Bar("exactly 0", int((values == 0).sum()), "yellow")) if bar.elements]
+    ordinary = values[np.isfinite(values) & (values != 0)]
+    bars += [_Bar(label, count, "blue") for label, count in _bins(ordinary, height - len(bars))]
+    label_width, most = max(len(bar.label) for bar in bars), max(bar.elements for bar in bars)
+    scale = len(_EIGHTHS) * max(width - label_width - len(f"{most:,}") - 2, 1) / most
     lines = []
     for label, count, style in bars:
-        full, part = divmod(math.ceil(count * scale - 1e-9), 8)
-        bar = "█" * full + _EIGHTHS[part].strip()
-        lines.append(
-            Text.assemble(
-                (f"{label:>{left}} ", "dim" if style == "blue" else style),
-                (bar, style),
-                (f" {count:,}" * bool(count), "dim"),
-            )
-        )
+        full, part = divmod(math.ceil(count * scale - 1e-9), len(_EIGHTHS))
+        line = Text.assemble((f"{label:>{label_width}} ", "dim" if style == "blue" else style))
+        line.append("█" * full + _EIGHTHS[part].strip(), style)
+        lines.append(line.append(f" {count:,}" if count else "", "dim"))
     return lines
 
 

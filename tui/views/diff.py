@@ -1,7 +1,6 @@
 """Two runs side by side, at the op where they part."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,8 @@ from textual.containers import Horizontal, Vertical
 from eagerdbg.analysis.diff import Difference, Match, Rows, diff_runs, side_by_side
 from eagerdbg.render.console import plain
 from eagerdbg.render.diff import render_diff
+from eagerdbg.text import user_path
+from eagerdbg.trace.columns import Column
 from eagerdbg.trace.processes import open_processes
 from eagerdbg.trace.trace import Trace
 from eagerdbg.tui import keys
@@ -48,10 +49,16 @@ class Comparison:
     atol: float = 0.0
 
 
+class _Side(NamedTuple):
+    trace: Trace
+    widths: Widths
+    rows: Column  # For each line, its row of `trace.ops`, or -1.
+
+
 class _Compared(NamedTuple):
     difference: Difference
     rows: Rows | None
-    sides: list[tuple[Trace, Widths]]
+    sides: list[_Side]
 
 
 class DiffView(View):
@@ -86,11 +93,10 @@ class DiffView(View):
         elif self._asked != (reading.trace.folder, comparison):
             self._asked = reading.trace.folder, comparison
             self._note("Comparing…")
-            self.work(
-                lambda: _compare(reading, comparison),
-                self._show,
-                lambda message: self._note(f"{message}. Press o to name another."),
-            )
+            self.work(lambda: _compare(reading, comparison), self._show, self._refused)
+
+    def _refused(self, message: str) -> None:
+        self._note(f"{message}. Press o to name another.")
 
     def _note(self, note: str) -> None:
         self.compared = self.difference = None
@@ -110,8 +116,8 @@ class DiffView(View):
 
         self.compared = compared
         self.remove_class("-empty")
-        for table, (trace, widths), column in zip(self.tables, compared.sides, (rows.a, rows.b), strict=True):
-            table.list_ops(trace, widths, len(rows), column.item, mark)
+        for table, side in zip(self.tables, compared.sides, strict=True):
+            table.list_ops(side.trace, side.widths, len(rows), side.rows.item, mark)
         self.take_focus()
         self._place(rows.divergence or 0)
 
@@ -121,11 +127,11 @@ class DiffView(View):
             return
         error, (_, style, meaning) = rows.error[position], _MATCHES[Match(rows.match[position])]
         match = Text(meaning + f" by {error:.1e}" * bool(math.isfinite(error) and error), style)
-        sides = zip("AB", self.tables, self.details, self.compared.sides, (rows.a, rows.b), strict=True)
-        for name, table, details, (trace, _), column in sides:
+        for name, table, details, side in zip("AB", self.tables, self.details, self.compared.sides, strict=True):
+            trace, row = side.trace, side.rows[position]
             table.place(position, centre=True)
             table.set_title(plain(f"{name} {trace.folder.absolute().name}", "bold"), " · ", match)
-            details.show_op(trace, int(trace.ops["index"][column[position]]) if column[position] >= 0 else None)
+            details.show_op(trace, int(trace.ops["index"][row]) if row >= 0 else None)
 
     @on(Lines.Moved, "OpsTable")
     def _moved(self, event: Lines.Moved) -> None:
@@ -133,10 +139,10 @@ class DiffView(View):
 
     @on(Lines.Chosen, "OpsTable")
     def _chosen(self, event: Lines.Chosen) -> None:
-        if self.compared and self.compared.rows and self.shared.reading:
-            trace, row = self.compared.sides[0][0], self.compared.rows.a[event.lines.cursor]
-            if row >= 0:
-                self.post_message(GoTo(int(trace.ops["index"][row]), trace.folder))
+        if self.compared and self.compared.rows:
+            a, _ = self.compared.sides
+            if (row := a.rows[event.lines.cursor]) >= 0:
+                self.post_message(GoTo(int(a.trace.ops["index"][row]), a.trace.folder))
             else:
                 self.shared.say("run A has no such op")
 
@@ -172,9 +178,7 @@ class DiffView(View):
     def _compare_with(self, text: str) -> None:
         if (reading := self.shared.reading) and (text := text.strip()):
             folders = {str(trace.rank): trace.folder for trace in reading.traces}
-            other = folders.get(text.lower().removeprefix("rank").strip()) or Path(
-                os.path.expanduser(text.strip("'\""))
-            )
+            other = folders.get(text.lower().removeprefix("rank").strip()) or user_path(text.strip("'\""))
             self.comparison, self._asked = replace(self.comparison, other=other), ()
             self.present(reading)
 
@@ -188,6 +192,10 @@ def _compare(reading: Reading, comparison: Comparison) -> _Compared:
     difference = diff_runs(ours, others, rtol=comparison.rtol, atol=comparison.atol)
     if difference.comparison is None:
         return _Compared(difference, None, [])
-    traces = [flow.trace for flow in difference.comparison.flows]
-    widths = [{name: width for name, width in measure(trace).items() if name not in _LEFT_OUT} for trace in traces]
-    return _Compared(difference, side_by_side(difference), list(zip(traces, widths, strict=True)))
+    rows = side_by_side(difference)
+    a, b = (flow.trace for flow in difference.comparison.flows)
+    return _Compared(difference, rows, [_Side(a, _widths(a), rows.a), _Side(b, _widths(b), rows.b)])
+
+
+def _widths(trace: Trace) -> Widths:
+    return {name: width for name, width in measure(trace).items() if name not in _LEFT_OUT}

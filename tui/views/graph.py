@@ -19,10 +19,11 @@ from eagerdbg.tui.views.base import Shared, View
 from eagerdbg.tui.widgets.arena import Arena, Lifetimes, lifetime_bar
 from eagerdbg.tui.widgets.lines import Lines
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The engine is loaded only for a trace that needs it.
+    from eagerdbg.analysis.computations import RecordedComputation
     from eagerdbg.engine.graph import Computation
 
-_BUFFER = 12
+_BUFFER_WIDTH = 12
 
 
 class Listing(NamedTuple):
@@ -65,14 +66,19 @@ class GraphView(View):
             name = plain(("  " if position else "") + computation.name, "bold")
             return Text.assemble(name, (f"  {plural(computation.version, 'instruction')}", "dim"))
 
-        (self._origin, self.listings), self._callers = found, []
+        self._origin, self.listings = found
+        self._callers = []
         self.remove_class("-empty")
         self.computations.show(len(self.listings), line)
         self._enter(0, 0)
 
+    @property
+    def _listing(self) -> Listing:
+        return self.listings[self.computations.cursor]
+
     def _enter(self, computation: int, instruction: int) -> None:
         self.computations.place(computation)
-        listing = self.listings[self.computations.cursor]
+        listing = self._listing
         role = f"embedded in {self.listings[0].computation.name}" if self.computations.cursor else self._origin
         self.instructions.set_title(plain(f"{listing.computation.name}, {role}"))
         self.instructions.show(len(listing.texts), self._instruction, self._heading)
@@ -80,14 +86,17 @@ class GraphView(View):
         self._point()
 
     def _columns(self, text: Text, line: Text, buffer: str, lifetime: Text) -> Text:
-        room, planned = self.instructions.room, bool(self.listings[self.computations.cursor].lifetimes)
-        line.truncate(room // 6, overflow="ellipsis", pad=True)
-        right = Text.assemble(" ", line, f"{buffer:>{_BUFFER}} " * planned, lifetime if planned else "")
-        text.truncate(room - room // 6 - 1 - planned * (_BUFFER + 1 + self._bar_width), overflow="ellipsis", pad=True)
+        line.truncate(self._column_width, overflow="ellipsis", pad=True)
+        right = Text.assemble(" ", line)
+        if self._listing.lifetimes:
+            lifetime.truncate(self._column_width, pad=True)
+            right += Text.assemble(f"{buffer:>{_BUFFER_WIDTH}} ", lifetime)
+        text.truncate(self.instructions.room - right.cell_len, overflow="ellipsis", pad=True)
         return text + right
 
     @property
-    def _bar_width(self) -> int:
+    def _column_width(self) -> int:
+        """Of the source line, and of the lifetime."""
         return self.instructions.room // 6
 
     def _heading(self) -> Text:
@@ -96,28 +105,25 @@ class GraphView(View):
         return heading
 
     def _instruction(self, position: int) -> Text:
-        listing = self.listings[self.computations.cursor]
-        instruction, life = listing.computation.instructions[position], listing.lifetimes.get(position)
+        listing = self._listing
+        place, life = listing.computation.instructions[position].metadata, listing.lifetimes.get(position)
         text = plain(listing.texts[position])
         text.highlight_regex(r"%\d+", "cyan")
-        text.highlight_regex(
-            r"(?<== )\w+(?=\()", "bold magenta" if instruction.metadata.phase == "backward" else "bold"
-        )
+        text.highlight_regex(r"(?<== )\w+(?=\()", "bold magenta" if place.phase == "backward" else "bold")
         if callees := [self.listings[at].computation.name for at in self._callees(position)]:
             text += plain(f" → {', '.join(callees)}", "yellow")
-        place = instruction.metadata
         line = plain(file_line(place.source_file, place.source_line) * bool(place.source_file), "cyan")
-        bar = lifetime_bar(life, len(listing.texts), self._bar_width) if life else Text()
+        bar = lifetime_bar(life, len(listing.texts), self._column_width) if life else Text()
         return self._columns(text, line, f"{life.size:,} B" if life else "", bar)
 
     def _callees(self, position: int) -> list[int]:
         handles = [listing.computation.handle for listing in self.listings]
-        instruction = self.listings[self.computations.cursor].computation.instructions[position]
+        instruction = self._listing.computation.instructions[position]
         return [handles.index(handle) for handle, _ in instruction.callees]
 
     @on(Lines.Moved, "#instructions")
     def _point(self) -> None:
-        listing = self.listings[self.computations.cursor]
+        listing = self._listing
         self.arena.draw(listing.lifetimes, len(listing.texts), self.instructions.cursor)
 
     @on(Lines.Moved, "#computations")
@@ -153,7 +159,7 @@ def _next_run(trace: Trace, index: int, direction: int) -> int | None:
 
 def _listings_near(trace: Trace, index: int) -> tuple[str, list[Listing]]:
     """Those of this execution, or else of the next that has a graph: a run is recorded just after the ops in it."""
-    from eagerdbg.analysis.computations import computation_names, instruction_text, read_computation
+    from eagerdbg.analysis.computations import read_computation
 
     own = trace.row_of(index) is not None and trace.execution(index).site.graph_id
     found = index if own else _next_run(trace, index, 1) or _next_run(trace, index, -1)
@@ -169,18 +175,19 @@ def _listings_near(trace: Trace, index: int) -> tuple[str, list[Listing]]:
             f"#{found} {execution.site.op_type} belongs to the graph {graph_id}, which its framework built.\n"
             f"Only the engine's are kept. In the Ops tab, the filter graph:{graph_id} lists its executions."
         )
-    # An embedded computation that ran has a record, and so a plan, of its own.
-    names = {each.name for each in recorded.embedded.values()}
-    ran = filter(
-        None, (read_computation(trace, each) for each, name in computation_names(trace).items() if name in names)
-    )
+    return f"run as #{found} in step {execution.step}", _listings(trace, recorded)
+
+
+def _listings(trace: Trace, recorded: "RecordedComputation") -> list[Listing]:
+    """The entry, and then those that it embeds. One of those that ran has a record, and so a plan, of its own."""
+    from eagerdbg.analysis.computations import computation_names, instruction_text, read_computation
 
     def texts(computation: "Computation") -> list[str]:
         return [instruction_text(*each) for each in enumerate(computation.instructions)]
 
-    plans = {(each.entry.name, *texts(each.entry)): each.lifetimes for each in ran}
-    listings = [Listing(recorded.entry, texts(recorded.entry), recorded.lifetimes)]
-    listings += [
-        Listing(each, texts(each), plans.get((each.name, *texts(each)), {})) for each in recorded.embedded.values()
-    ]
-    return f"run as #{found} in step {execution.step}", listings
+    embedded = recorded.embedded.values()
+    names = {each.name for each in embedded}
+    ran = [read_computation(trace, graph_id) for graph_id, name in computation_names(trace).items() if name in names]
+    plans = {(each.entry.name, *texts(each.entry)): each.lifetimes for each in ran if each}
+    inner = [Listing(each, texts(each), plans.get((each.name, *texts(each)), {})) for each in embedded]
+    return [Listing(recorded.entry, texts(recorded.entry), recorded.lifetimes), *inner]

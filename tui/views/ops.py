@@ -1,6 +1,5 @@
 """The table of executions, the selected one in full, and the keys that walk from it."""
 
-import re
 from collections.abc import Callable, Iterator
 
 from rich.text import Text
@@ -16,7 +15,7 @@ from eagerdbg.tui import flow, keys
 from eagerdbg.tui.dialogs import Chooser
 from eagerdbg.tui.loading import Reading
 from eagerdbg.tui.messages import OpenView
-from eagerdbg.tui.selection import Selection, apply_filter
+from eagerdbg.tui.selection import Selection, apply_filter, parse_address
 from eagerdbg.tui.theme import WIDE
 from eagerdbg.tui.views.base import Shared, View
 from eagerdbg.tui.widgets.chart import Trends
@@ -25,8 +24,6 @@ from eagerdbg.tui.widgets.lines import Lines
 from eagerdbg.tui.widgets.page import Page
 from eagerdbg.tui.widgets.table import OpsTable
 from eagerdbg.tui.widgets.verdict import brief_explanation
-
-_ADDRESS = re.compile(r"\s*(?:(s|step)|#)?\s*(\d[\d,_]{0,24})\s*", re.IGNORECASE)
 
 
 class OpsView(View):
@@ -55,10 +52,10 @@ class OpsView(View):
         yield self.details
 
     def present(self, reading: Reading) -> None:
-        cause, here = reading.explanation and reading.explanation.cause, reading.trace.folder
+        cause, here = reading.cause, reading.trace.folder
         self._cause = cause.place.index if cause and reading.culprit == here else None
         self._chain = reading.chains.get(here, [])
-        if self.selection is not None and self.selection.trace.folder != reading.trace.folder:
+        if self.selection is not None and self.selection.trace.folder != here:
             self._history, self._at_cause = [], True
         self.trends.draw(reading.trend)
         self._show_verdict()
@@ -217,16 +214,16 @@ class OpsView(View):
         if not self._history:
             self.shared.say("this is where you began")
             return
-        self.following, (self.shared.index, text) = False, self._history.pop()
+        self.following = False
+        self.shared.index, text = self._history.pop()
         self._apply(text)
 
     def action_go(self) -> None:
         self.shared.prompt.ask("go to", "an index such as 1775, or a step such as s12", self._go)
 
     def _go(self, text: str) -> None:
-        if address := _ADDRESS.fullmatch(text):
-            number = min(int(re.sub("[,_]", "", address[2])), 2**62)
-            (self.go_to_step if address[1] else self.go_to)(number)
+        if address := parse_address(text):
+            (self.go_to_step if address.is_step else self.go_to)(address.number)
         elif text.strip():
             self.shared.say(f"{text!r} is neither an index, such as 1775, nor a step, such as s12")
 

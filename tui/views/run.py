@@ -25,8 +25,8 @@ class RunView(View):
         yield from (self.page, self.trends)
 
     def useful_keys(self) -> list[keys.Key]:
-        explanation = self.shared.reading and self.shared.reading.explanation
-        return [key for key in self.KEYS if key.label != "c" or (explanation and explanation.cause)]
+        has_cause = self.shared.reading and self.shared.reading.cause
+        return [key for key in self.KEYS if key.label != "c" or has_cause]
 
     def present(self, reading: Reading) -> None:
         self.page.make(lambda: _summary(reading), rewind=False)

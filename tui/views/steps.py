@@ -9,6 +9,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
+from eagerdbg.errors import EagerdbgError
 from eagerdbg.render.console import plain
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.query import Filters, select
@@ -17,13 +18,14 @@ from eagerdbg.tui import keys
 from eagerdbg.tui.cells import short_number
 from eagerdbg.tui.loading import Reading
 from eagerdbg.tui.messages import GoTo
-from eagerdbg.tui.selection import next_where
+from eagerdbg.tui.selection import next_where, parse_address
 from eagerdbg.tui.series import History, depth_of, history_of
 from eagerdbg.tui.views.base import Shared, View
 from eagerdbg.tui.widgets.chart import NOT_FINITE, Chart, gradient_chart, loss_chart
 from eagerdbg.tui.widgets.lines import Lines
 
-_NUMBER = 9
+_NUMBER_WIDTH = 9
+_LEAPS = 20  # From one end of the run to the other.
 
 
 class StepsView(View):
@@ -33,11 +35,8 @@ class StepsView(View):
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
         self.tree_list = Lines("modules", id="modules", classes="first")
-        self.charts = (
-            loss_chart(),
-            gradient_chart(),
-            Chart("activation RMS", "cyan", "No magnitudes were recorded here."),
-        )
+        activations = Chart("activation RMS", "cyan", "No magnitudes were recorded here.")
+        self.charts = loss_chart(), gradient_chart(), activations
         self.history: History | None = None
         self.step = 0  # A position in the history's steps.
         self._listed: list[int] = []  # The modules that no fold hides.
@@ -45,7 +44,7 @@ class StepsView(View):
         self._numbers: tuple[list[float], list[float]] | None = None
         self._series: list[Column] = []
         self._history_of = lru_cache(maxsize=1)(history_of)
-        self._opened_at: int | None = -1
+        self._opened_at: int | None = -1  # The execution that was selected when the step was last taken from it.
 
     def compose(self) -> ComposeResult:
         yield self.tree_list
@@ -82,8 +81,10 @@ class StepsView(View):
         )
 
     def _row(self, name: Text, gradient: str, activation: str, style: str = "") -> Text:
-        name.truncate(max(self.tree_list.room - 2 * _NUMBER, 1), overflow="ellipsis", pad=True)
-        cells = [(cell.rjust(_NUMBER), "bold red" if cell == NOT_FINITE else style) for cell in (gradient, activation)]
+        name.truncate(max(self.tree_list.room - 2 * _NUMBER_WIDTH, 1), overflow="ellipsis", pad=True)
+        cells = [
+            (cell.rjust(_NUMBER_WIDTH), "bold red" if cell == NOT_FINITE else style) for cell in (gradient, activation)
+        ]
         return Text.assemble(name, *cells)
 
     def _module_line(self, position: int) -> Text:
@@ -93,9 +94,7 @@ class StepsView(View):
         fold = "  " if self.history.ends[module] == module + 1 else "▸ " if name in self._folded else "▾ "
         label = Text.assemble((" " * depth_of(name) + fold, "dim"), plain(name.rpartition(".")[2] or "whole run"))
         values = [column[module] for column in self._numbers] if self._numbers else [math.nan] * 2
-        return self._row(
-            label, *(NOT_FINITE if math.isinf(v) else "" if math.isnan(v) else short_number(v) for v in values)
-        )
+        return self._row(label, *map(_cell, values))
 
     @on(Lines.Moved)
     def _plot(self) -> None:
@@ -136,19 +135,13 @@ class StepsView(View):
         if self.history and len(self.history.steps) and self.shared.reading:
             trace, step = self.shared.reading.trace, int(self.history.steps[self.step])
             module = self.history.modules[self.module]
-            self.shared.jobs.submit(
-                "first op",
-                lambda: first_op(trace, step, module),
-                lambda index: (
-                    self.shared.say(f"step {step} has no ops") if index is None else self.post_message(GoTo(index))
-                ),
-            )
+            self.shared.jobs.submit("first op", lambda: GoTo(_first_op(trace, step, module)), self.post_message)
 
     def action_shift(self, steps: int) -> None:
         self._move_to(self.step + steps)
 
     def action_leap(self, direction: int) -> None:
-        self.action_shift(direction * max(len(self.history.steps) // 20, 1) if self.history else 0)
+        self.action_shift(direction * max(len(self.history.steps) // _LEAPS, 1) if self.history else 0)
 
     def action_nonfinite(self, direction: int) -> None:
         found = next_where(np.isinf(self._series).sum(axis=0) > 0, self.step, direction) if self._series else None
@@ -164,18 +157,21 @@ class StepsView(View):
 
     def action_go(self) -> None:
         def go(text: str) -> None:
-            digits = text.strip().lower().removeprefix("step").removeprefix("s").strip().replace(",", "")
-            if self.history and digits.isdecimal():
-                self._move_to(int(self.history.steps.searchsorted(min(int(digits), 2**32 - 1))))
+            if self.history and (address := parse_address(text)):
+                self._move_to(int(self.history.steps.astype(np.int64).searchsorted(address.number)))
             elif text.strip():
                 self.shared.say(f"{text!r} is not a step")
 
         self.shared.prompt.ask("step", "such as 12", go)
 
 
-def first_op(trace: Trace, step: int, module: str = "") -> int | None:
+def _cell(value: float) -> str:
+    return NOT_FINITE if math.isinf(value) else "" if math.isnan(value) else short_number(value)
+
+
+def _first_op(trace: Trace, step: int, module: str) -> int:
     """The index of the module's first execution in the step, or else of the step's."""
     for filters in (Filters(step=step, module=module or None), Filters(step=step)):
         if len(rows := select(trace, filters)):
             return int(trace.ops["index"][rows[0]])
-    return None
+    raise EagerdbgError(f"step {step} has no ops")

@@ -1,6 +1,7 @@
 """The elements of the selected op's tensors, where a capsule or the full-tensor mode kept them."""
 
 import math
+from typing import NamedTuple
 
 from rich.text import Text
 from textual import on
@@ -26,6 +27,17 @@ from eagerdbg.tui.window import Position, Window, window_on
 _LISTED = 500
 
 
+class _Entry(NamedTuple):
+    role: str
+    tensor: Json
+
+
+class _Opened(NamedTuple):
+    window: Window
+    cell: tuple[int, int]  # Where the cursor starts.
+    title: str
+
+
 class TensorView(View):
     NAME = "Tensor"
     KEYS = keys.TENSOR
@@ -35,7 +47,7 @@ class TensorView(View):
         self.tensors, self.grid = Lines(id="tensors"), Grid(id="grid", classes="first")
         self.map, self.histogram = Map(shared.jobs, id="map"), Histogram(shared.jobs, id="histogram")
         self.wanted: int | None = None  # The tensor to open on.
-        self._listed: list[tuple[str, Json]] = []
+        self._listed: list[_Entry] = []
         self._shown: tuple[object, ...] = ()
         self._slice = ""
         self._position: Position | None = None  # It carries over, to show one element before and after the op.
@@ -56,12 +68,12 @@ class TensorView(View):
             self.tensors.set_title(plain(f"tensors of {op}"))
             self.work(lambda: _tensors_of(reading.trace, execution, wanted), lambda found: self._list(found, wanted))
 
-    def _list(self, listed: list[tuple[str, Json]], wanted: int | None) -> None:
+    def _list(self, listed: list[_Entry], wanted: int | None) -> None:
+        role_width = max((len(entry.role) for entry in listed), default=0)
+
         def line(position: int) -> Text:
             role, tensor = listed[position]
-            text = Text.assemble(
-                plain(role.ljust(max(len(role) for role, _ in listed) + 2), "bold"), tensor_line(tensor)
-            )
+            text = Text.assemble(plain(role.ljust(role_width + 2), "bold"), tensor_line(tensor))
             text.truncate(self.tensors.room, overflow="ellipsis")
             return text
 
@@ -78,14 +90,14 @@ class TensorView(View):
     @on(Lines.Moved, "#tensors")
     def _open(self) -> None:
         if self._listed and self.shared.reading:
-            trace, tensor, text = self.shared.reading.trace, self._listed[self.tensors.cursor][1], self._slice
+            trace, tensor, text = self.shared.reading.trace, self._listed[self.tensors.cursor].tensor, self._slice
             position = self._position
             self.work(lambda: _window_at(trace, tensor, text, position), self._show, self._refused)
         else:
             self._refused("")
 
-    def _show(self, found: tuple[Window, tuple[int, int], str]) -> None:
-        window, cell, title = found
+    def _show(self, opened: _Opened) -> None:
+        window, cell, title = opened
         self.remove_class("-empty")
         self.grid.show_window(window, title)
         self.map.draw(window)
@@ -147,7 +159,7 @@ class TensorView(View):
             self.work(lambda: _next_kept(reading.trace, here, direction), self.select)
 
 
-def _tensors_of(trace: Trace, execution: Execution, wanted: int | None) -> list[tuple[str, Json]]:
+def _tensors_of(trace: Trace, execution: Execution, wanted: int | None) -> list[_Entry]:
     arguments = trace.arguments(execution)
     names = {value.get("operand"): name for name, value in arguments.items() if isinstance(value, dict)}
     roles = [(names.get(at, "operand"), number) for at, number in enumerate(execution.inputs[:_LISTED])]
@@ -155,19 +167,18 @@ def _tensors_of(trace: Trace, execution: Execution, wanted: int | None) -> list[
     capsule = trace.capsule(execution.index)
     others = [*(capsule.tensors[:_LISTED] if capsule else ()), *([] if wanted is None else [wanted])]
     roles += [("earlier", number) for number in others if number not in (*execution.inputs, *execution.outputs)]
-    return [(role, tensor_json(trace, trace.tensor(number))) for role, number in roles]
+    return [_Entry(role, tensor_json(trace, trace.tensor(number))) for role, number in roles]
 
 
-def _window_at(trace: Trace, tensor: Json, text: str, position: Position | None) -> tuple[Window, tuple[int, int], str]:
-    """The window, the cell to start at, and a title."""
+def _window_at(trace: Trace, tensor: Json, text: str, position: Position | None) -> _Opened:
     kept, shape = trace.value(tensor["id"]), tuple(tensor["shape"] or ())
     if kept is None:
         raise EagerdbgError(_why_not_kept(trace, tensor))
     window = window_on(kept, shape, text)
     cell = (None if position is None else window.cell(position)) or window.next_nonfinite(0, -1, 1) or (0, 0)
     held = ", ".join(f"{start}:{start + size}" for start, size in zip(kept.start, kept.array.shape, strict=True))
-    partial = f" (only [{held}] was kept)" * (kept.array.size < math.prod(shape))
-    return window, cell, f"t{tensor['id']}{f'[{text}]' * bool(text)}{partial}"
+    name = f"t{tensor['id']}[{text}]" if text else f"t{tensor['id']}"
+    return _Opened(window, cell, name if kept.array.size >= math.prod(shape) else f"{name} (only [{held}] was kept)")
 
 
 def _why_not_kept(trace: Trace, tensor: Json) -> str:
@@ -179,13 +190,14 @@ def _why_not_kept(trace: Trace, tensor: Json) -> str:
             "A default trace keeps them only around an op that makes a NaN or an infinity.",
             "To keep them all, record with --mode full-tensor, and --steps A:B to limit the size.",
         ]
-    return "\n".join([*lines, "Press , or . for the nearest op whose values were kept." * bool(trace.notes.values)])
+    if trace.notes.values:
+        lines += ["Press , or . for the nearest op whose values were kept."]
+    return "\n".join(lines)
 
 
 def _next_kept(trace: Trace, index: int, direction: int) -> int | None:
     if trace.mode is Mode.FULL_TENSOR:
         return None if trace.row_of(index + direction) is None else index + direction
-    ahead = [each.index for each in trace.notes.capsules if (each.index - index) * direction > 0]
-    return min(
-        (each for each in ahead if trace.row_of(each) is not None), key=lambda each: each * direction, default=None
-    )
+    held = [capsule.index for capsule in trace.notes.capsules if trace.row_of(capsule.index) is not None]
+    ahead = [each for each in held if (each - index) * direction > 0]
+    return min(ahead, key=lambda each: abs(each - index), default=None)

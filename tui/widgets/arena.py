@@ -42,14 +42,13 @@ class Arena(Lines, can_focus=False):
         for position in sorted(lifetimes, key=lambda position: position == selected):
             life = lifetimes[position]
             columns = _scaled(life.start, life.end, instructions, width)
-            block = ("█", "yellow") if position == selected else ("░", _COLOURS[position % len(_COLOURS)])
+            shade, colour = ("█", "yellow") if position == selected else ("░", _COLOURS[position % len(_COLOURS)])
             rows, name = _scaled(life.offset, life.offset + life.size, total, height), f"%{position}"
             for row in rows:
-                cells[row][columns.start : columns.stop] = [block] * len(columns)
+                cells[row][columns.start : columns.stop] = [(shade, colour)] * len(columns)
             if len(name) < len(columns):
-                cells[rows.start][columns.start : columns.start + len(name)] = [
-                    (c, f"reverse {block[1]}") for c in name
-                ]
+                label = [(letter, f"reverse {colour}") for letter in name]
+                cells[rows.start][columns.start : columns.start + len(name)] = label
         title = f"arena of {total:,} B" if lifetimes else "arena"
         if own := lifetimes.get(selected):
             title += f": %{selected} at {own.offset:,}, from %{own.start} to %{own.end - 1}"

@@ -10,6 +10,8 @@ from textual.widget import Widget
 from eagerdbg.tui import keys
 from eagerdbg.tui.keys import Key
 
+_CRAMPED = 78  # Up to this width, the tabs fit only with one space between them.
+
 
 class Bar(Widget):
     """A line of text in which some stretches press a key when they are clicked."""
@@ -34,12 +36,13 @@ class Tabs(Bar):
         self.current = 0
 
     def render(self) -> Text:
-        return Text(no_wrap=True).join(
-            _button(str(number), (f" {number} {name} ", ""), style="bold blue reverse")
-            if number - 1 == self.current
-            else _button(str(number), (f" {number}", "blue"), (f" {name}", ""), (" " * (self.size.width > 78), ""))
-            for number, name in enumerate(self._names, 1)
-        )
+        return Text(no_wrap=True).join(self._tab(number, name) for number, name in enumerate(self._names, 1))
+
+    def _tab(self, number: int, name: str) -> Text:
+        if number == self.current + 1:
+            return _button(str(number), (f" {number} {name} ", ""), style="bold blue reverse")
+        space = " " if self.size.width > _CRAMPED else ""
+        return _button(str(number), (f" {number}", "blue"), (f" {name}{space}", ""))
 
 
 class Status(Bar):
@@ -55,10 +58,8 @@ class Status(Bar):
             self.refresh()
 
     def render(self) -> Text:
-        name, facts = (
-            self._parts[0].copy(),
-            Text().join(Text.assemble((" · ", "dim"), part) for part in self._parts[1:]),
-        )
+        name = self._parts[0].copy()
+        facts = Text().join(Text.assemble((" · ", "dim"), part) for part in self._parts[1:])
         name.truncate(max(self.size.width - facts.cell_len, 1), overflow="ellipsis")
         return Text.assemble(name, facts, no_wrap=True)
 

@@ -18,10 +18,11 @@ from eagerdbg.tui.widgets.lines import Lines
 
 NOT_FINITE = "\N{MULTIPLICATION SIGN}"
 _LABEL = 8  # The width of the vertical axis and its numbers.
+_BRAILLE = 0x2800  # The cell with no dots.
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])  # The bit for each dot of a cell.
 
 
-def reading_of(value: float) -> Text:
+def _reading_of(value: float) -> Text:
     if math.isinf(value):
         return Text("not finite", "bold red")
     return Text("none" if math.isnan(value) else short_number(value))
@@ -44,9 +45,8 @@ def plot(columns: Column, values: Column, width: int, height: int, colour: str) 
     top, bottom = _envelope(columns, drawn, heights, np.cumsum(~drawn & ~np.isnan(values)), 2 * width)
     rows = np.arange(4 * height)[:, None]
     dots = ((rows >= top.round()) & (rows <= bottom.round())).reshape(height, 4, width, 2)
-    cells = [
-        [chr(0x2800 + bits) if bits else " " for bits in row] for row in np.einsum("ywxh,wh->yx", dots, _DOTS).tolist()
-    ]
+    patterns = np.einsum("ywxh,wh->yx", dots, _DOTS).tolist()
+    cells = [[chr(_BRAILLE + bits) if bits else " " for bits in row] for row in patterns]
     for row, mark, marked in ((-1, "0", values == 0), (0, NOT_FINITE, np.isinf(values))):
         for column in np.unique(columns[marked] // 2):
             cells[row][column] = mark
@@ -124,7 +124,7 @@ class Chart(Lines, can_focus=False):
         position = self._at
         title: list[str | Text] = [Text(self._label, f"bold {self._colour}")]
         if self._plotted and position is not None and position < len(self.steps):
-            title += [f" in step {self.steps[position]}: ", reading_of(self._values[position])]
+            title += [f" in step {self.steps[position]}: ", _reading_of(self._values[position])]
         self.set_title(*title, plain(self._detail))
         self.show(len(self._plotted), self._with_pointer, note=self._lacking * self._was_drawn)
 

@@ -2,7 +2,6 @@
 
 import textwrap
 from functools import lru_cache
-from pathlib import PurePath
 from typing import Any
 
 from rich.syntax import Syntax
@@ -140,7 +139,7 @@ class Stack(Lines):
         if isinstance(entry, int):
             return Text(f"… {plural(entry, 'library frame')}", "dim")
         own = entry["owner"] == "user"
-        place = plain(f"{PurePath(entry['file']).name}:{entry['line']}", "bold cyan" if own else "cyan")
+        place = plain(file_line(entry["file"], entry["line"]), "bold cyan" if own else "cyan")
         text = Text.assemble(place, plain(f" {entry['function']}  "), plain(entry["code"].expandtabs(1), "dim"))
         text.truncate(self.room, overflow="ellipsis")
         return text

@@ -11,7 +11,7 @@ from eagerdbg.tui.jobs import Jobs
 from eagerdbg.tui.widgets.lines import Lines
 from eagerdbg.tui.window import Window, draw_histogram, draw_map, element, map_edges
 
-_CELL_WIDTHS = {"c": 22, "b": 7, "f": 11}
+_CELL_WIDTHS = {"c": 22, "b": 7, "f": 11}  # By the kind of dtype. Integers take what they need.
 
 
 class Grid(Lines):
@@ -146,6 +146,5 @@ class Map(Picture):
     def clicked(self, position: int, column: int, twice: bool) -> None:
         if self.window and 0 <= column < len(self.painted[0]):
             rows, columns = self.window.grid.shape
-            self.post_message(
-                self.Picked(position * rows // len(self.painted), column * columns // len(self.painted[0]))
-            )
+            height, width = len(self.painted), len(self.painted[0])
+            self.post_message(self.Picked(position * rows // height, column * columns // width))

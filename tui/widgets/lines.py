@@ -78,9 +78,8 @@ class Lines(ScrollView, can_focus=True, inherit_bindings=False):
     def set_title(self, *parts: str | Text) -> None:
         """Textual would read a bare string as markup."""
         self._title_text = Text.assemble(*parts)
-        gap = " " * bool(
-            self._title_text and not self.styles.border_left[0]
-        )  # A pane without corners leaves none of its own.
+        edge, _ = self.styles.border_left
+        gap = " " if self._title_text and not edge else ""  # A pane without corners leaves none of its own.
         title = Text.assemble(gap, self._title_text, gap)
         if title != self._drawn_title:  # A new title repaints the whole pane.
             self.border_title = self._drawn_title = title

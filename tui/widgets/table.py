@@ -26,9 +26,8 @@ class OpsTable(Lines):
 
         def line(position: int) -> Text:
             row = row_at(position)
-            return Text.assemble(
-                mark(position), cells.line(cells.cells(trace, row), self._widths()) if row >= 0 else ""
-            )
+            rest = cells.line(cells.cells(trace, row), self._widths()) if row >= 0 else ""
+            return Text.assemble(mark(position), rest)
 
         self._wanted, self._fitted = wanted, None
         self.show(count, line, (lambda: Text("  ") + cells.heading(self._widths())) if count else None, note)

@@ -43,7 +43,7 @@ def brief_difference(difference: Difference) -> RenderableType:
     rows = {"settings": plain(settings, "yellow")}
     for label, place in (("A", difference.a), ("B", difference.b)):
         if place is not None:
-            frame = place.site.stack.model_frame or place.site.stack.user_frame
+            frame = place.site.stack.telling_frame
             rows[label] = Text.assemble(plain(file_line(frame.file, frame.line), "cyan"), "  ", plain(frame.code))
     rows["why"] = plain(difference.reason if difference.a else "")
     rows["fix" if difference.verdict == "different" else "try"] = plain(difference.fix, "green")
