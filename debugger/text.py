@@ -49,6 +49,11 @@ def short_path(path: str) -> str:
     return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
+def short_device(name: str) -> str:
+    """TensorFlow names the job and the task of a device even when there is only this machine."""
+    return name.removeprefix("/job:localhost/replica:0/task:0/device:")
+
+
 def user_path(path: str | os.PathLike[str]) -> Path:
     """A shell leaves `~` alone in quotes and after `=`. One that names no user is part of the name."""
     return Path(os.path.expanduser(path))

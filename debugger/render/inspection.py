@@ -8,7 +8,7 @@ from rich.text import Text
 
 from eagerdbg.render.console import file_line, labelled, plain
 from eagerdbg.render.overview import process_name
-from eagerdbg.text import plural, short_path
+from eagerdbg.text import plural, short_device, short_path
 from eagerdbg.trace.model import Json
 
 _LISTED_CONSUMERS = 4
@@ -60,7 +60,7 @@ def tensor_line(tensor: Json) -> Text:
     name = f" {tensor['name']}" if tensor["name"] else ""
     parts = [
         plain(f"t{tensor['id']}{name}", "cyan"),
-        plain(f"{tensor['type']} {tensor['device']}".strip()),
+        plain(f"{tensor['type']} {short_device(tensor['device'])}".strip()),
         plain(tensor["health"] or "", "red" if tensor["nonfinite"] else ""),
         plain(", ".join(facts)),
     ]

@@ -294,6 +294,16 @@ def test_a_breakpoint_does_not_say_that_the_run_may_have_been_killed(tmp_path):
     assert "end marker" not in at_the_breakpoint
 
 
+def test_run_explains_an_error_about_values_that_the_program_read_out(tmp_path):
+    source = """
+        import torch
+        torch.tensor([1.0, float("nan")]).mul(2).numpy()
+        raise ValueError("Input contains NaN")
+    """
+    done = cli("run", write_script(tmp_path, source), cwd=tmp_path)
+    assert (done.returncode, "NaN from step 0" in done.stderr) == (1, True)
+
+
 def test_help_loads_no_large_library():
     program = """if True:
         import contextlib, sys

@@ -115,6 +115,12 @@ def test_a_summary_says_only_what_the_mode_knows(command, dumps, mode, root, ran
     assert result("reshape")["type"] == rank_seven
 
 
+def test_show_shortens_a_local_device(command, dumps):
+    dump = dumps / "eager-SHAPE"
+    assert "float32[2, 2] CPU:0" in command("show", dump, 0).out
+    assert command("show", dump, 0, "--json").json["results"][0]["device"].startswith("/job:localhost/")
+
+
 def test_values_of_every_dtype(dumps):
     trace = opened(dumps / "quirks")
     values = {}
