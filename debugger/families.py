@@ -22,9 +22,9 @@ SELECTIONS = _names("""
 """)
 ELEMENTWISE = _names("""
     abs acos acosh add addcdiv addcmul asin atan atan2 atanh cast ceil clip cos cosh digamma div elu erf erfinv exp
-    exp2 expm1 floor gelu hypot lerp lgamma log log10 log1p log2 logaddexp logit maximum minimum mod mul nan_to_num
-    neg pow reciprocal relu round rsqrt rsub sigmoid sign silu sin sinh softplus sqrt square sub tan tanh unscale
-    xlogy
+    exp2 expm1 floor gelu hypot leaky_relu lerp lgamma log log10 log1p log2 logaddexp logit maximum minimum mod mul
+    nan_to_num neg pow reciprocal relu round rsqrt rsub sigmoid sign silu sin sinh softplus sqrt square sub tan tanh
+    unscale xlogy
 """)
 LOGARITHMS = _names("log log10 log1p log2")
 LOG_SUMS = _names("logaddexp logcumsumexp logsumexp")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from eagerdbg.text import plural as plural
 from eagerdbg.trace.model import Frame, Site, Stack
 from eagerdbg.vocabulary import derivative_name
 

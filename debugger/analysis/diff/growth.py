@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from eagerdbg.analysis.bulk import groups
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.findings import Growth
 from eagerdbg.analysis.diff.flow import Flow
@@ -35,12 +36,9 @@ def growth_by_module(both: Comparison, start: int) -> list[Growth]:
     if not len(differing):
         return []
     nodes = np.flatnonzero(a.in_model & (both.partner >= 0) & (a.step == a.step[differing[0]]))
-    modules = a.site_keys(lambda site: site.stack.module)[nodes]
-    order = np.argsort(modules, kind="stable")
-    groups = np.split(nodes[order], np.flatnonzero(np.diff(modules[order])) + 1)
-    return [
-        _growth(both, a.site(group[0]).stack.module, group) for group in sorted(groups, key=lambda group: group[-1])
-    ]
+    by_module = groups(a.site_keys(lambda site: site.stack.module)[nodes], nodes)
+    by_module.sort(key=lambda group: group[-1])
+    return [_growth(both, a.site(group[0]).stack.module, group) for group in by_module]
 
 
 def _growth(both: Comparison, where: int | str, nodes: Column) -> Growth:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eagerdbg.analysis.bulk import groups
 from eagerdbg.analysis.explain.sources import maker_of
 from eagerdbg.families import MOVES
 from eagerdbg.log.layout import NONFINITE, VIEW, Role
@@ -58,9 +59,8 @@ def _in_place_histories(trace: Trace, storages: set[int], before: int) -> list[H
     rows = np.flatnonzero(np.isin(tensors["storage"], list(storages)))
     usable = (tensors["flags"][rows] & (VIEW | NONFINITE) == 0) & (tensors["producer"][rows] < before)
     rows = rows[usable & np.isfinite(tensors["norm"][rows])]
-    rows = rows[np.argsort(tensors["storage"][rows], kind="stable")]
     updating = [site.id for site in trace.notes.sites if site.phase == "optimizer"]
-    by_storage = np.split(rows, np.flatnonzero(np.diff(tensors["storage"][rows])) + 1)
+    by_storage = groups(tensors["storage"][rows], rows)
     return [history for versions in by_storage if (history := _in_place_history(trace, versions, updating))]
 
 
