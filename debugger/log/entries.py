@@ -42,6 +42,7 @@ class Site:
     derivative: str = ""
     graph_id: str = ""
     thread: str = ""
+    differentiable: bool = False
 
 
 @dataclass(slots=True, eq=False)

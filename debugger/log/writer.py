@@ -196,6 +196,7 @@ class Writer:
         self.notes.sites.add(
             id=site.id, op_type=site.op_type, phase=site.phase, stack=stack, forward_stack=forward_stack,
             derivative=site.derivative, graph_id=site.graph_id, thread=valid_text(site.thread),
+            differentiable=site.differentiable,
         )  # fmt: skip
         encoded = self._sites[site.id] = standard.encode_site(site, self._mode)
         return encoded

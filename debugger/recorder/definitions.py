@@ -7,7 +7,7 @@ from typing import Any
 
 from eagerdbg.blame import Operation, constant_kinds
 from eagerdbg.families import FINITENESS_TESTS
-from eagerdbg.log.entries import Site, Stack, Text
+from eagerdbg.log.entries import Site, Text
 from eagerdbg.recorder.events import Call
 from eagerdbg.vocabulary import common_name
 
@@ -30,14 +30,6 @@ class Definitions:
     def _new_text(self, text: str) -> Text:
         return Text(next(self.ids), text)
 
-    def _new_site(
-        self,
-        op_type: str,
-        phase: str,
-        stack: Stack,
-        forward_stack: Stack | None = None,
-        derivative: str = "",
-        graph_id: str = "",
-        thread: str = "",
-    ) -> Site:
-        return Site(next(self.ids), op_type, phase, stack, forward_stack, derivative, graph_id, thread)
+    def _new_site(self, *fields: Any) -> Site:
+        """It takes the fields of a `Site` that follow the id."""
+        return Site(next(self.ids), *fields)

@@ -36,6 +36,11 @@ FLAGS: Final = 7  # Those of all its outputs, joined.
 FIELDS: Final = 8
 
 
+def with_forward(execution: Execution, forward: Execution | None) -> Execution:
+    index, time, step, call, _, inputs, outputs, flags = execution
+    return index, time, step, call, forward, inputs, outputs, flags
+
+
 class Moment(NamedTuple):
     index_: int  # Of the next execution.
     step: int

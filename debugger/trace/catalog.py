@@ -66,7 +66,13 @@ class Catalog:
                 return _UNKNOWN_SITE
             stacks = self.stack(message.forward_stack or message.stack), self.stack(message.stack)
             self._sites[number] = Site(
-                message.op_type, message.phase, *stacks, message.derivative, message.graph_id, message.thread
+                message.op_type,
+                message.phase,
+                *stacks,
+                message.derivative,
+                message.graph_id,
+                message.thread,
+                message.differentiable,
             )
         return self._sites[number]
 

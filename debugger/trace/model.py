@@ -62,6 +62,7 @@ class Site:
     derivative: str = ""
     graph_id: str = ""
     thread: str = ""
+    differentiable: bool = False
 
     @property
     def name(self) -> str:

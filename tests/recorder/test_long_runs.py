@@ -109,6 +109,21 @@ def test_watch_records_only_the_first_bad_step(tmp_path):
     assert (weight["name"], run.value(weight["id"]).shape) == ("weight", (3, 3))
 
 
+def test_watch_finds_a_fault_between_two_optimizers(tmp_path):
+    source = """
+        import torch
+        critic, actor = torch.nn.Linear(2, 1), torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Softmax(1))
+        first, second = (torch.optim.SGD(each.parameters(), lr=0.1) for each in (critic, actor))
+        for step in range(6):
+            critic(torch.ones(3, 2)).sum().backward()
+            first.step()
+            critic(actor(torch.ones(3, 2) * (3e38 if step == 4 else 1) * 10)).sum().backward()
+            second.step()
+    """
+    run = record_source(tmp_path, source, watch=True)
+    assert (steps_in(run), run.explain().damage.step, len(run.query(op="softmax"))) == ([4], 4, 1)
+
+
 def test_watch_of_a_healthy_run_records_no_op(tmp_path):
     run = record(tmp_path, 5, watch=True)
     assert (len(run), run.explain().verdict) == (0, "unknown")

@@ -167,6 +167,17 @@ def test_a_write_that_dispatches_no_op_is_found_before_an_op_takes_the_blame(tra
     assert run.trace.tensor(run.query(op="mul")[0].input_tensor_ids[0]).sighting.arrival is Arrival.CHANGED
 
 
+def test_a_site_says_whether_its_op_joined_the_graph(trace):
+    weight, total = torch.ones(2, requires_grad=True), torch.zeros(2)
+    with eagerdbg.record(trace):
+        for operand in (weight.detach(), weight):
+            total += operand
+        with torch.no_grad():
+            weight.neg()
+    run = eagerdbg.open(trace)
+    assert [run.trace.execution(index).site.differentiable for index in range(4)] == [False, False, True, False]
+
+
 def test_batch_norm_writes_its_running_statistics(trace):
     norm = nn.BatchNorm1d(3)
     with eagerdbg.record(trace):

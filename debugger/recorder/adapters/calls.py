@@ -1,13 +1,12 @@
-"""Makes the recorder's calls for an adapter, and reads back the executions that it gets for them."""
+"""Makes the recorder's calls for an adapter."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 from eagerdbg.log.entries import Site, Stack
-from eagerdbg.recorder.events import Call, Execution
+from eagerdbg.recorder.events import CALL, Call, Execution
 from eagerdbg.recorder.recorder import Recorder
-from eagerdbg.recorder.values import Value
 
 _MAX_CALLS = 1 << 12  # Remembered for one op. An index or a learning rate may be new every time.
 
@@ -42,12 +41,4 @@ def new_call(
 
 
 def site_of(execution: Execution | None) -> Site | None:
-    if execution is None:
-        return None
-    _, _, _, call, _, _, _, _ = execution
-    return call.site
-
-
-def results_of(execution: Execution) -> Sequence[Value]:
-    _, _, _, _, _, _, results, _ = execution
-    return results
+    return None if execution is None else execution[CALL].site

@@ -20,11 +20,11 @@ from eagerdbg.engine.shapes import Attrs
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import VIEW, Role
 from eagerdbg.modes import Mode
-from eagerdbg.recorder.adapters.calls import results_of, site_of
+from eagerdbg.recorder.adapters.calls import site_of
 from eagerdbg.recorder.adapters.engine.backend import CPU, EngineBackend, follow_copy, tag_owner, tag_view
 from eagerdbg.recorder.adapters.engine.calls import Calls
 from eagerdbg.recorder.adapters.engine.training import Training
-from eagerdbg.recorder.events import Call, Execution, Kept
+from eagerdbg.recorder.events import OUTPUTS, Call, Execution, Kept
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.tensors import Effect, Tensors
 from eagerdbg.recorder.values import Value
@@ -99,7 +99,7 @@ class RecordingObserver(observe.Observer):
             tag_owner(results[0], CPU if origin.sharding is None else str(origin.sharding))
         execution = self._tensors.record(call, effect, cells, values, results, (), forward)
         if self._training.by_hand:
-            self._training.follow_gradients(call.site.phase, values, results_of(execution))
+            self._training.follow_gradients(call.site.phase, values, execution[OUTPUTS])
         return Token(self.recorder, execution)
 
     @_with_stack
@@ -118,7 +118,7 @@ class RecordingObserver(observe.Observer):
             phase = "data" if origin.phase == "forward" and not origin.module else origin.phase
             stack = self._calls.stack(caller, origin)
             call = self._calls.call("enter", (), NO_ATTRS, phase, stack)
-            (value,) = results_of(self._tensors.record(call, Effect.ENTERS, (), [], (cell,)))
+            (value,) = self._tensors.record(call, Effect.ENTERS, (), [], (cell,))[OUTPUTS]
             self._training.entered = (value, stack) if phase == "data" else None
 
     @_with_stack

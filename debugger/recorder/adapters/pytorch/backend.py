@@ -14,6 +14,7 @@ import torch
 import xxhash
 from numpy.typing import NDArray
 
+from eagerdbg.recorder.adapters.arrays import quick_norm
 from eagerdbg.recorder.values import Measure, Window
 
 # All of memory as one buffer, so that NumPy can look at an address in one cheap call.
@@ -31,6 +32,7 @@ _LONE_ELEMENTS: dict[Any, Any] = {
 _FINGERPRINT_BYTES = 4096
 _PARALLEL_ELEMENTS = 1 << 18  # From here on, PyTorch's threads beat NumPy's one.
 _OPENBLAS_THREADS_FROM = 10_000  # Elements of float64. Its threads would then spin against PyTorch's.
+_HALF_WORD = np.uint32(16)
 _OPAQUE = "opaque"
 _CPU = torch.device("cpu")
 _DISPATCHES_TO_PYTHON = torch._C.DispatchKey.Python
@@ -80,9 +82,11 @@ class TorchBackend:
             return _lone_element(_LONE_ELEMENTS[tensor.dtype]) if tensor.dtype in _LONE_ELEMENTS else None
         if not tensor.is_floating_point():
             return None
-        if tensor.dtype not in (torch.float32, torch.float64) or not _is_dense(tensor):
+        many, is_dense = _PARALLEL_ELEMENTS if torch.get_num_threads() > 1 else math.inf, _is_dense(tensor)
+        if tensor.dtype is torch.bfloat16 and is_dense and tensor.numel() < many:
+            return _norm_of_bfloat16(tensor.numel())
+        if tensor.dtype not in (torch.float32, torch.float64) or not is_dense:
             return _norm_by_copy if tensor.element_size() > 1 else None
-        many = _PARALLEL_ELEMENTS if torch.get_num_threads() > 1 else math.inf
         if tensor.numel() >= (many if tensor.dtype is torch.float32 else _OPENBLAS_THREADS_FROM):
             return _norm_by_torch
         return _norm_by_numpy(_NUMPY_DTYPES[tensor.dtype], tensor.numel())
@@ -160,6 +164,20 @@ def _norm_by_numpy(dtype: np.dtype[Any], count: int) -> Measure:
             return math.nan
         elements = frombuffer(_MEMORY, dtype, count, address - _BASE)
         return sqrt(vdot(elements, elements))  # Unlike `dot`, it does not warn of overflow.
+
+    return norm
+
+
+def _norm_of_bfloat16(count: int) -> Measure:
+    """A bfloat16 is the upper half of a float32."""
+
+    def norm(tensor: Any) -> float:
+        address = tensor.data_ptr()
+        if not address:
+            return math.nan
+        bits = np.frombuffer(_MEMORY, np.uint16, count, address - _BASE).astype(np.uint32)
+        bits <<= _HALF_WORD
+        return quick_norm(bits.view(np.float32))
 
     return norm
 

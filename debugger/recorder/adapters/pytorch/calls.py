@@ -29,6 +29,7 @@ class Context(NamedTuple):
 
     op: Op
     stack: Stack
+    differentiable: bool
     updating: bool
     # In a backward pass:
     node_type: type | None = None
@@ -76,7 +77,7 @@ class Calls:
             forward_stack = context.forward_site and self._forward_stack(context.forward_site, place)
             derivative = node.name()
         site = self._recorder.definitions.site(
-            context.op.name, phase, context.stack, forward_stack, derivative, "", self.thread
+            context.op.name, phase, context.stack, forward_stack, derivative, "", self.thread, context.differentiable
         )
         if place.in_collective and name == "copy":
             return site, unrecorded

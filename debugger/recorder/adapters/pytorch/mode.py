@@ -102,8 +102,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
                 )
             else:
                 execution = self.recorder.backlog.commit(call, forward, values, (value,), value.flags)
-            if (number := _sequence_number()) != self.forward_ops.next_number:
-                self.forward_ops.add(number, execution)
+            if call.site.differentiable:
+                self.forward_ops.add(execution)
             if observer is not None:
                 observer(execution)
         except Exception as error:
@@ -139,12 +139,14 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         values = self.tensors.operands(operands, stack, op.reads)
 
         node = forward = None
+        has_node = _sequence_number() != self.forward_ops.next_number
         if not updating and (node := _current_node()) is not None:
             forward = self.forward_ops.find(node)
-            context: tuple[Any, ...] = op, stack, False, type(node), forward and forward[CALL].site, _grad_enabled()
+            origin = forward and forward[CALL].site
+            context: tuple[Any, ...] = op, stack, has_node, False, type(node), origin, _grad_enabled()
         else:
             updating = updating or (training.updates_by_hand and training.is_update_by_hand(operands, values, stack))
-            context = op, stack, updating
+            context = op, stack, has_node, updating
         key = (context, *signature, *kwargs) if kwargs else (context, *signature)
         call, observer = self.calls.known.get(key) or self.calls.add(context, signature, [*kwargs], node)
         if observer is unrecorded:

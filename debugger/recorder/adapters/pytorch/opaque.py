@@ -51,7 +51,7 @@ class _Opaque:
         )
         call = recorder.definitions.call(site, {"operands": [{"operand": n} for n in range(len(self.values))]})
         execution = self.mode.tensors.record(call, Effect.COMPUTES, self.operands, self.values, made, written, forward)
-        self.mode.forward_ops.add(torch._C._autograd._get_sequence_nr(), execution, _MAX_NODES)
+        self.mode.forward_ops.add(execution, _MAX_NODES)
         return execution
 
 

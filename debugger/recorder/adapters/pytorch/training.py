@@ -4,9 +4,9 @@ It watches Python functions and not ops, so that it goes on counting steps while
 """
 
 import functools
-import gc
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
@@ -18,6 +18,7 @@ from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
 from eagerdbg.recorder.adapters.pytorch.guards import never_compiled_itself, observe_calls, shielded
 from eagerdbg.recorder.adapters.pytorch.members import local_tensor, tensors_in
+from eagerdbg.recorder.adapters.pytorch.optimizers import Trained, living_optimizers, train_any, trained_tensors
 from eagerdbg.recorder.adapters.pytorch.settings import optimizer_settings
 from eagerdbg.recorder.events import CALL, INPUTS, OUTPUTS, Execution
 from eagerdbg.recorder.patches import replace_attribute
@@ -25,7 +26,6 @@ from eagerdbg.recorder.tensors import Tensors
 from eagerdbg.recorder.values import Value
 
 Observer = Callable[[Execution], None]
-Trained = list[tuple[Any, Any]]  # Parameters with their gradients.
 
 _STEP_CODE = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
 
@@ -44,7 +44,7 @@ class Training:
         self.watcher: Watcher | None = None
         self.after_update: Callable[[], None] = lambda: None
         self._looked_for_optimizers = False
-        self._made_optimizer = False
+        self._made_optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._loss_is_marked = False
         self._suspended = False
         self._kinds_noted: set[type] = set()
@@ -90,8 +90,8 @@ class Training:
             return lambda execution: self._recorder.mark(execution[INPUTS][0], Role.READ, execution[CALL].site.stack)
         return self._unscaled if op_name == "unscale" else None
 
-    def _optimizer_made(self, *args: Any) -> None:
-        self._made_optimizer = True
+    def _optimizer_made(self, optimizer: Any, *rest: Any) -> None:
+        self._made_optimizers[id(optimizer)] = optimizer
 
     def _here(self) -> Stack:
         stack = self._recorder.stacks.capture(sys._getframe())
@@ -134,10 +134,10 @@ class Training:
         self._loss_is_marked = False
         if not self._looked_for_optimizers:
             self._looked_for_optimizers = True
-            optimizers = _living_optimizers()
+            optimizers = [*self._made_optimizers.values()] or living_optimizers()
             self._recorder.steps.expected_updaters = set(map(id, optimizers))
             # One that is older than the recording may be left over from another model, as in a notebook.
-            self.updates_by_hand = not self._made_optimizer and not (optimizers and _train_any(optimizers, roots))
+            self.updates_by_hand = not self._made_optimizers and not (optimizers and train_any(optimizers, roots))
         return stack
 
     def _after_backward(self, stack: Stack) -> None:
@@ -213,10 +213,10 @@ class Training:
 
     def _begin_update(self, optimizer: Any, stack: Stack) -> None:
         if self._recorder.recording:
-            self.report_update(_trained_tensors(optimizer), stack)
+            self.report_update(trained_tensors(optimizer), stack)
         elif self.watcher:
             # A fused optimizer is given a loss scaler's verdict, and skips the update by itself.
-            self.watcher.check([] if getattr(optimizer, "found_inf", False) else _trained_tensors(optimizer), stack)
+            self.watcher.check([] if getattr(optimizer, "found_inf", False) else trained_tensors(optimizer), stack)
         self.updating_thread = threading.get_ident()
 
     def report_update(self, trained: Trained, stack: Stack) -> None:
@@ -253,35 +253,3 @@ def _step_frame() -> Any:
     while frame.f_code is not _STEP_CODE and frame.f_back is not None:
         frame = frame.f_back
     return frame
-
-
-def _trained_tensors(optimizer: Any) -> Trained:
-    pairs = [
-        (local_tensor(parameter), local_tensor(gradient))
-        for group in optimizer.param_groups
-        for parameter in group["params"]
-        if (gradient := parameter.grad) is not None
-    ]
-    return [pair for pair in pairs if pair[0] is not None and pair[1] is not None]
-
-
-def _living_optimizers() -> list[Any]:
-    kinds = [torch.optim.Optimizer]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    wanted = set(kinds)
-    return [each for each in gc.get_objects() if type(each) in wanted]
-
-
-def _train_any(optimizers: list[Any], losses: Any) -> bool:
-    """Whether one of the optimizers holds a leaf of the losses' graph."""
-    held = {id(each) for optimizer in optimizers for group in optimizer.param_groups for each in group["params"]}
-    nodes = [loss.grad_fn for loss in tensors_in(losses) if loss.grad_fn is not None]
-    visited = set(nodes)
-    for node in nodes:
-        if id(getattr(node, "variable", None)) in held:
-            return True
-        following = {each for each, _ in node.next_functions if each is not None} - visited
-        nodes += following
-        visited |= following
-    return False

@@ -20,6 +20,7 @@ from eagerdbg.recorder.adapters.pytorch import presence
 from eagerdbg.recorder.adapters.pytorch.guards import shielded
 from eagerdbg.recorder.adapters.pytorch.members import local_tensor, tensors_in, version_of
 from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
+from eagerdbg.recorder.adapters.pytorch.optimizers import Trained
 from eagerdbg.recorder.events import Kept
 from eagerdbg.recorder.patches import replace_attribute
 from eagerdbg.recorder.values import Measure
@@ -81,7 +82,7 @@ class ModelWatcher:
         if not self._done and len(self._losses) < MAX_CALLS:
             self._losses.append((loss.detach(), stack))
 
-    def check(self, trained: list[tuple[Any, Any]], stack: Stack) -> None:
+    def check(self, trained: Trained, stack: Stack) -> None:
         """Call it with the parameters and gradients of an update that is about to be applied."""
         losses, self._losses = self._losses, []
         if self._done or not (losses or trained):
@@ -131,7 +132,7 @@ class ModelWatcher:
         self._calls.append(_ModelCall(module, args, kwargs, stack, versions, _random_state(), autocast))
         return self._calls[-1]
 
-    def _record_again(self, bad_losses: list[tuple[Any, Stack]], trained: list[tuple[Any, Any]], stack: Stack) -> None:
+    def _record_again(self, bad_losses: list[tuple[Any, Stack]], trained: Trained, stack: Stack) -> None:
         recorder, tensors = self._recorder, self._mode.tensors
         self._steps.record_this_step()
         awaited = recorder.breakpoints.awaits_fault if recorder.breakpoints else False
@@ -143,6 +144,7 @@ class ModelWatcher:
                 # What cannot be run again leaves the verdict unknown, and is no reason to stop the program.
                 with (
                     suppress(Exception),
+                    recorder.steps.frozen(),
                     _state_preserved(call.module),
                     recorder.stacks.called_from(sys._getframe(), call.stack),
                 ):

@@ -7,7 +7,7 @@ from typing import Any
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import backprop
 
-from eagerdbg.recorder.events import Execution
+from eagerdbg.recorder.events import STEP, Execution, with_forward
 
 _MAX_LINKS = 1 << 16  # For a program that never finishes a step.
 
@@ -29,11 +29,11 @@ class Tape(threading.local):
     def remember(self, attributes: Any, execution: Execution) -> None:
         if not attributes or pywrap_tfe.TFE_Py_TapeSetIsEmpty():
             return
-        index, time, step, call, _, operands, results, flags = execution
+        step = execution[STEP]
         if step != self._step or len(self._current) >= _MAX_LINKS:
             self._step, self._previous, self._current = step, self._current, {}
         # Without its own forward op, so that higher derivatives form no chain without end.
-        self._current[id(attributes)] = attributes, (index, time, step, call, None, operands, results, flags)
+        self._current[id(attributes)] = attributes, with_forward(execution, None)
 
     def _differentiate(self, op_name: str, attributes: Any, *rest: Any) -> Any:
         _, forward = self._current.get(id(attributes)) or self._previous.get(id(attributes)) or (None, None)
