@@ -12,6 +12,7 @@ from eagerdbg.render.console import plain
 from eagerdbg.render.explanation import Row, render_site, render_verdict, under_one_label
 
 _MODULES = 10
+_NO_ONE_OP = ("length", "rounding", "unsynchronised")  # Kinds whose place only shows where to look.
 
 
 def render_diff(difference: Difference) -> RenderableType:
@@ -23,7 +24,7 @@ def _headline(difference: Difference) -> str:
     if a is None or b is None:
         return f"{difference.verdict}: {difference.reason}"
     step = f"step {a.step}" if a.step == b.step else f"step {a.step} of A and step {b.step} of B"
-    at_one_op = difference.kind != "length" and a.site.name == b.site.name
+    at_one_op = difference.kind not in _NO_ONE_OP and a.site.name == b.site.name
     return f"different from {step}, in {op_phrase(b.site)}" if at_one_op else f"different from {step}"
 
 

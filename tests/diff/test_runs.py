@@ -95,7 +95,7 @@ def test_a_batch_taken_in_parts_is_judged_by_its_gradients(tmp_path):
     a, b = record_pair(tmp_path, ACCUMULATED.format(lr=0.1, scale=" / parts"))
     assert diff(a, b, rtol=1e-4).verdict == "same"
     exact = diff(a, b)
-    assert exact.kind == "accumulation" and "--rtol" in exact.fix
+    assert exact.kind == "rounding" and "--rtol" in exact.fix
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.layout import CHECKED, NONFINITE
 from eagerdbg.trace.columns import Column
 
+ROUNDING = 1e-5  # A relative error that another order of summation can cause.
 # The norms of equal tensors may be this far apart when their squares were summed in different orders.
 _SUMMATION_NOISE = 2e-5
 

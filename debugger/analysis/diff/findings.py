@@ -30,7 +30,8 @@ _FIXES = {
     "optimizer-state": "keep the optimizer, or save optimizer.state_dict() with the weights and load it",
     "stale-gradient": "call zero_grad() before this backward pass",
     "accumulation": "sum the same samples into each update, and weigh each part's loss by its share of them (of the "
-    "tokens, where some are ignored); look past rounding with --rtol",
+    "tokens, where some are ignored)",
+    "rounding": "look past the rounding with --rtol 1e-4",
     "unsynchronised": "call the model through its DistributedDataParallel wrapper, not through .module or under "
     "no_sync(), or all-reduce this gradient; a sharded parameter differs by design",
     "cut-gradient": "detach or freeze the same tensors in both runs",

@@ -6,7 +6,7 @@ Their activations and losses cannot agree, so they are judged by their gradients
 import numpy as np
 
 from eagerdbg.analysis.diff.comparison import Comparison
-from eagerdbg.analysis.diff.evidence import Match
+from eagerdbg.analysis.diff.evidence import ROUNDING, Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.keys import first_true
@@ -22,21 +22,21 @@ _DIFFERS_BY_RANK = ("data", "random-state", "random-stream", "shape")
 def is_by_design(both: Comparison, parting: Parting) -> bool:
     if not len(paired_marks(both, Role.GRADIENT)[0]):
         return False
-    if _are_ranks(both):
+    if are_ranks(both):
         return parting.kind in _DIFFERS_BY_RANK
     return parting.kind != "weights" and _split_one_batch(both)
 
 
 def parting_in_updates(both: Comparison) -> Parting | None:
     """None if the gradients and the weights agree throughout."""
-    gradients = _first_telling(both, *paired_marks(both, Role.GRADIENT))
-    weights = _first_telling(both, *paired_marks(both, Role.PARAMETER)) or _first_telling(both, *paired_updates(both))
+    gradients = _first_telling(both, paired_marks(both, Role.GRADIENT))
+    weights = _first_telling(both, paired_marks(both, Role.PARAMETER)) or _first_telling(both, paired_updates(both))
     if weights and (gradients is None or weights.ours < gradients.ours):
         return origin_of(both, weights)
-    return gradients and _other_gradient(both, gradients.ours[0], gradients.theirs[0])
+    return gradients and (_unsynchronised if are_ranks(both) else _other_accumulation)(both, gradients)
 
 
-def _are_ranks(both: Comparison) -> bool:
+def are_ranks(both: Comparison) -> bool:
     ranks = {flow.trace.rank for flow in both.flows}
     return len(ranks - {None}) == 2
 
@@ -54,30 +54,46 @@ def _sizes_fed(both: Comparison, flow: Flow, step: int) -> Column:
     return sizes[sizes > 1]  # A lone number, such as a count of tokens, is no part of the batch.
 
 
-def _first_telling(both: Comparison, ours: Column, theirs: Column) -> Outcome | None:
+def _first_telling(both: Comparison, pairs: tuple[Column, Column], least: float = 0.0) -> Outcome | None:
     """The first pair that differs. A tensor that is next to 0 is all noise, so errors count against the largest."""
-    a, evidence = both.a, both.evidence
+    a, evidence, (ours, theirs) = both.a, both.evidence, pairs
     steps, norms = a.step[a.producer[ours]], np.fmax(abs(a.norm[ours]), abs(both.b.norm[theirs]))
     distinct, group = np.unique(steps, return_inverse=True)
     largest = np.zeros(len(distinct))
     np.fmax.at(largest, group, norms)
     with np.errstate(invalid="ignore"):
-        noise = evidence.error(ours, theirs) * norms < both.tolerance.rtol * largest[group]
+        noise = evidence.error(ours, theirs) * norms < max(both.tolerance.rtol, least) * largest[group]
     at = first_true((evidence.match(ours, theirs) == Match.DIFFERENT) & ~noise)
     return None if at is None else Outcome([int(ours[at])], [int(theirs[at])])
 
 
-def _other_gradient(both: Comparison, ours: int, theirs: int) -> Parting:
-    a, b = both.flows
-    nodes = int(a.producer[ours]), int(b.producer[theirs])
-    step = a.step[nodes[0]]
-    error = float(both.evidence.error(np.array([ours]), np.array([theirs]))[0])
-    differs = f"the gradient of {a.name_of(ours).removesuffix('.grad')} differs in step {step}"
-    if _are_ranks(both):
-        return Parting(*nodes, "unsynchronised", f"the ranks drift apart: {differs}, so it was not averaged over them")
-    our_losses, their_losses = (both.marked_in(flow, Role.LOSS, step) for flow in both.flows)
-    if len(our_losses) and len(their_losses):  # The line that scales the loss is the one to change.
-        nodes = int(a.producer[our_losses[0]]), int(b.producer[their_losses[0]])
-    parts = f"{plural(len(our_losses), 'part')} in A and {len(their_losses)} in B"
-    reason = f"another accumulation: a batch is taken in {parts}, and {differs} by a relative error of {error:.1e}"
+def _unsynchronised(both: Comparison, gradients: Outcome) -> Parting:
+    reason = f"the ranks drift apart: {_differs(both, gradients)}, so it was not averaged over them"
+    return Parting(*_makers(both, gradients), "unsynchronised", reason)
+
+
+def _other_accumulation(both: Comparison, gradients: Outcome) -> Parting:
+    step = _step_of(both, gradients)
+    our_losses, their_losses = (both.marked_in(flow, Role.LOSS, step).tolist() for flow in both.flows)
+    # The line that scales the loss is the one to change.
+    nodes = _makers(both, Outcome(our_losses, their_losses) if our_losses and their_losses else gradients)
+    parts = f"a batch is taken in {plural(len(our_losses), 'part')} in A and {len(their_losses)} in B"
+    beyond = _first_telling(both, paired_marks(both, Role.GRADIENT), least=ROUNDING)
+    if beyond is None or _step_of(both, beyond) > step:
+        return Parting(*nodes, "rounding", f"{parts}, and the gradients of step {step} differ only by rounding")
+    error = both.evidence.error(np.array(beyond.ours), np.array(beyond.theirs))[0]
+    reason = f"another accumulation: {parts}, and {_differs(both, beyond)} by a relative error of {error:.1e}"
     return Parting(*nodes, "accumulation", reason)
+
+
+def _differs(both: Comparison, gradients: Outcome) -> str:
+    name = both.a.name_of(gradients.ours[0]).removesuffix(".grad")
+    return f"the gradient of {name} differs in step {_step_of(both, gradients)}"
+
+
+def _makers(both: Comparison, outcome: Outcome) -> tuple[int, int]:
+    return int(both.a.producer[outcome.ours[0]]), int(both.b.producer[outcome.theirs[0]])
+
+
+def _step_of(both: Comparison, outcome: Outcome) -> int:
+    return int(both.a.step[both.a.producer[outcome.ours[0]]])

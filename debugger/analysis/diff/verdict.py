@@ -7,14 +7,14 @@ import numpy as np
 
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.context import changed_settings, notes_on
-from eagerdbg.analysis.diff.evidence import Match, Tolerance
+from eagerdbg.analysis.diff.evidence import ROUNDING, Match, Tolerance
 from eagerdbg.analysis.diff.findings import Difference, Growth, Parting, Setting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.growth import growth_by_module, growth_by_step
 from eagerdbg.analysis.diff.keys import take_or
 from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.analysis.diff.search import find_parting
-from eagerdbg.analysis.diff.shares import is_by_design, parting_in_updates
+from eagerdbg.analysis.diff.shares import are_ranks, is_by_design, parting_in_updates
 from eagerdbg.log.layout import VIEW
 from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
@@ -22,7 +22,6 @@ from eagerdbg.trace.processes import working_processes
 from eagerdbg.trace.trace import Trace
 
 _KINSHIP = 0.4  # The share of the smaller program's call sites that must have a counterpart.
-_ROUNDING = 1e-5  # A relative error that a different order of summation can cause.
 _FOLLOWING = 8  # Results after the parting that show its size.
 
 
@@ -100,7 +99,8 @@ def _judge(both: Comparison, settings: list[Setting]) -> Difference:
 
 
 def _judge_by_updates(both: Comparison) -> Difference:
-    notes = ["the runs divide their batches differently, so only their gradients and weights are compared"]
+    why = "the ranks see other data by design" if are_ranks(both) else "the runs divide their batches differently"
+    notes = [f"{why}, so only their gradients and weights are compared"]
     if parting := parting_in_updates(both):
         a, b = both.a.place(parting.a), both.b.place(parting.b)
         return Difference("different", parting.kind, parting.reason, a, b, notes=notes)
@@ -128,7 +128,7 @@ def _if_rounding(both: Comparison, parting: Parting) -> str:
     computed = both.differs & both.a.any_result(both.a.flags & VIEW == 0) & ~np.isnan(both.error)
     # A reordering leaves the summaries of its own result alone, but not those of the next few.
     errors = both.error[parting.a :][computed[parting.a :]][:_FOLLOWING]
-    rounding = 0 < errors.max(initial=0) < _ROUNDING
+    rounding = 0 < errors.max(initial=0) < ROUNDING
     return "; the results that follow differ by as little as rounding, which --rtol looks past" if rounding else ""
 
 

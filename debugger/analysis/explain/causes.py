@@ -90,9 +90,9 @@ def _with_rewrite(scene: Scene, cause: Cause) -> Cause:
     from eagerdbg.analysis.lint import suggest_rewrite  # It loads the engine, which a healthy run has no use for.
 
     found = suggest_rewrite(scene.trace, scene.execution)
-    if found is None:
+    if found is None or scene.in_transform:
         return cause
-    offers_both = found.kind == "changes" or cause.kind in ("fully-masked-row", "outside-domain")
+    offers_both = found.kind == "changes" or cause.kind == "fully-masked-row"
     other = f"; or {cause.fix}" if offers_both else ""
     return replace(cause, fix=f"write `{found.pattern}` as `{found.fix}`{other}", rule=found.rule)
 

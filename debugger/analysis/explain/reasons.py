@@ -87,13 +87,16 @@ def _can_only_be_a_zero(scene: Scene) -> bool:
 
 
 def _division_fix(scene: Scene, bottom: int) -> str:
-    makers = set(_maker_names(scene, bottom))
+    nearest = _maker_names(scene, bottom)
+    makers = set(nearest)
     if _lost_guard(scene, bottom):
         return "use an epsilon that the type can hold, such as 1e-4 in float16, or do this step in a wider type"
     if makers & {"std", "var"}:
         return "add an epsilon to the standard deviation, such as (x - mean) / (std + 1e-5): these values are all equal"
     if "norm" in makers or {"sqrt", "sum"} <= makers:
         return "clamp the norm away from 0, such as x / maximum(norm, 1e-12): this vector is all zeros"
+    if nearest[:1] == ["mean"] or nearest[:2] == ["div", "sum"]:
+        return "put a floor under this average or variance where it is computed, such as maximum(variance, 1e-6)"
     if {"exp", "sum"} <= makers:
         return "use softmax, or subtract the maximum before exp: every term is masked or has underflowed to 0"
     if "sum" in makers:
@@ -182,7 +185,9 @@ def _outside_domain(scene: Scene) -> Reason:
     text = f"{scene.name} is defined only on {domain}{_input_is(scene)}{scene.where}{_made_by(scene, 0, 'input')}"
     fix = f"clamp the input to just inside {domain}, by a margin such as 1e-6"
     if (inverse := _INVERSES.get(scene.name)) in _maker_names(scene, 0):  # A clamp would give a wrong value back.
-        fix = f"reuse the input of {inverse}, which has saturated (cache_size=1 in a distribution's transform)"
+        fix = f"use the input of {inverse} instead of undoing it, as it has saturated"
+        if scene.in_transform:
+            fix += f": {str(inverse).title()}Transform(cache_size=1) does that"
     return Reason("outside-domain", text, fix)
 
 

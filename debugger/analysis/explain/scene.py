@@ -162,6 +162,11 @@ class Scene:
         site = self.execution.site
         return site.own_stack.user_frame != site.stack.user_frame and site.own_stack.user_frame.function == "backward"
 
+    @property
+    def in_transform(self) -> bool:
+        """Whether the op ran in a transform of a distribution, where the user cannot rewrite it."""
+        return any(frame.file.endswith("distributions/transforms.py") for frame in self.execution.site.stack.frames)
+
     def bad_rows(self) -> tuple[int, ...]:
         """The positions along the result's first axis that hold bad elements, if they are few."""
         capsule, kept = self.trace.capsule(self.execution.index), self.trace.value(self.result.id)

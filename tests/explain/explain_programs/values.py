@@ -348,7 +348,7 @@ def learning_rate_is_nan():
     optimizer.step()  # cause
 
 
-@fault("forward", "outside-domain", "cache_size=1", report="pfnet/pfrl#13")
+@fault("forward", "outside-domain", "TanhTransform(cache_size=1)", report="pfnet/pfrl#13")
 def transform_undoes_a_saturated_tanh():
     model, kinds = mlp(), torch.distributions
 
@@ -369,3 +369,11 @@ def summed_loss_is_divided_by_a_count_of_no_targets():
         return F.cross_entropy(model(batch()), targets, reduction="sum") / targets.ne(-100).sum()  # cause
 
     train(model, loss)
+
+
+@fault("forward", "zero-over-zero", "put a floor")
+def weighted_variance_collapses():
+    x = torch.tensor([0.0, 0.0, 50.0])
+    weights = (-x * x).exp()
+    variance = (weights * x * x).sum() / weights.sum()
+    print((x * x / variance).sum().item())  # cause
