@@ -10,7 +10,7 @@ from rich.text import Text
 
 from eagerdbg.analysis.wording import line_of
 from eagerdbg.log.layout import KIND_NAMES
-from eagerdbg.text import printable
+from eagerdbg.text import printable, short_device
 from eagerdbg.trace.model import Spec
 from eagerdbg.trace.trace import Trace
 
@@ -87,7 +87,7 @@ def cells(trace: Trace, row: int) -> dict[str, Cell]:
         "shapes": _shapes([short_spec(result.spec) for result in results], len(execution.outputs)),
         "health": Cell(health, "bold red", (kinds,)) if kinds else Cell(health, "dim"),
         "norm": Cell(short_number(abs(worst.norm)) if worst and math.isfinite(worst.norm) else ""),
-        "device": Cell(worst.spec.device if worst else "", "dim"),
+        "device": Cell(short_device(worst.spec.device) if worst else "", "dim"),
         "graph": Cell(site.graph_id, "yellow"),
         "line": Cell(line_of(site.stack), "cyan"),
         "code": Cell(site.stack.telling_frame.code, "dim"),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eagerdbg.analysis.bulk import Lookup
+from eagerdbg.analysis.parameters import module_of
 from eagerdbg.log.layout import HAS_GRADIENTS, HAS_LOSS, NAN, NONFINITE, POS_INF, SKIPPED, Role
 from eagerdbg.trace.columns import Column, take_rows
 from eagerdbg.trace.trace import Trace
@@ -115,7 +116,7 @@ def _parameter_owners(trace: Trace) -> dict[int, str]:
     """By the id of a parameter's name, its module."""
     marks = trace.tables["marks"]
     names = np.unique(marks["name"][marks["role"] == Role.GRADIENT]).tolist()
-    return {name: trace.catalog.text(name).rpartition(".")[0] for name in names}
+    return {name: module_of(trace.catalog.text(name)) for name in names}
 
 
 def _tree(names: list[str]) -> list[str]:

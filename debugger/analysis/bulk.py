@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from eagerdbg.trace.columns import MAX_NUMBER, Column
+from eagerdbg.trace.columns import Column, find_rows
 from eagerdbg.trace.trace import Trace
 
 # A temporary of this many rows stays in the processor's cache, where one of a whole run's rows would fill the memory.
@@ -22,16 +22,14 @@ def rows_where(count: int, test: Callable[[slice], Column]) -> Column:
     return np.concatenate([np.empty(0, np.int64), *found])
 
 
-def are_differentiated(trace: Trace, rows: Column) -> Column:
-    """Whether a backward op differentiates each of these ops."""
-    indexes, forward = trace.ops["index"][rows], trace.ops["forward"]
-    wanted = np.unique(indexes)
-    found = np.zeros(len(wanted), bool)
-    for block in blocks(len(trace), int(rows.min(initial=len(trace)))):
-        named = forward[block][forward[block] >= 0]
-        near = slice(*wanted.searchsorted([named.min(initial=MAX_NUMBER), named.max(initial=-1) + 1]))
-        found[near] |= np.isin(wanted[near], named)
-    return found[wanted.searchsorted(indexes)]
+def differentiated(trace: Trace) -> Column:
+    """A mask over `trace.ops`: those that a backward op differentiates."""
+    mask = np.zeros(len(trace), bool)
+    for block in blocks(len(trace)):
+        forward = trace.ops["forward"][block]
+        rows = find_rows(trace.ops["index"], forward[forward >= 0])
+        mask[rows[rows >= 0]] = True
+    return mask
 
 
 class Lookup:

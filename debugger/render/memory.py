@@ -7,12 +7,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from eagerdbg.analysis.memory import Buffer, DeviceMemory, MemoryReport, Pile, Pinned, Share
+from eagerdbg.analysis.memory import Buffer, DeviceMemory, GrowingGraph, MemoryReport, Pile, Pinned, Share
 from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
 from eagerdbg.log.layout import Owner
 from eagerdbg.render.console import file_line, labelled, plain
 from eagerdbg.render.explanation import render_site
-from eagerdbg.text import plural
+from eagerdbg.text import plural, short_device
 from eagerdbg.trace.model import Site
 
 DEFAULT_TOP = 5
@@ -42,7 +42,7 @@ def render_memory(report: MemoryReport, top: int = DEFAULT_TOP) -> RenderableTyp
     """`top` is the length of each list."""
     blocks: list[RenderableType] = []
     for device in report.devices:
-        blocks += [_headline(device, report), labelled(_rows(device, report.inferred, top))]
+        blocks += [_headline(device, report), labelled(_rows(device, report, top))]
     if report.caveats:
         blocks.append(labelled(("note", plain(caveat, "yellow")) for caveat in report.caveats))
     return Group(*blocks)
@@ -50,29 +50,31 @@ def render_memory(report: MemoryReport, top: int = DEFAULT_TOP) -> RenderableTyp
 
 def _headline(device: DeviceMemory, report: MemoryReport) -> Text:
     peak = f"{'inferred peak' if report.inferred else 'peak'} {size(device.peak_bytes)}"
-    on = f" on {device.device}" if device.device else ""
+    on = f" on {short_device(device.device)}" if device.device else ""
     rank = "" if report.rank is None else f" of rank {report.rank}"
     place = device.peak
     return plain(f"{peak}{on}{rank} in step {place.step}, at {op_phrase(place.site)} (#{place.index})", "bold")
 
 
-def _rows(device: DeviceMemory, inferred: bool, top: int) -> Iterator[_Row]:
+def _rows(device: DeviceMemory, report: MemoryReport, top: int) -> Iterator[_Row]:
     yield "line", render_site(device.peak.site)
     yield "timeline", _timeline(device)
-    if not inferred:
+    if not report.inferred:
         yield from _kept_too_long(device, top)
+    if device is report.main:
+        yield from (("no detach", _growing_graph(graph)) for graph in report.growing_graphs[:top])
     yield from _alive_at_peak(device, top)
     plan = device.plan
     ratio = f", {plan.nbytes / device.peak_bytes:.2f} times the peak" if device.peak_bytes else ""
     planned = f"for the {plural(plan.buffers, 'buffer')} of #{plan.first} to #{plan.last}"
     yield "arena", plain(f"{size(plan.nbytes)}{ratio}, {planned}")
-    if not inferred:
+    if not report.inferred:
         yield "needed", plain(f"{size(device.needed_bytes)} if each buffer were freed right after its last use")
 
 
 def _kept_too_long(device: DeviceMemory, top: int) -> Iterator[_Row]:
     if not device.piles and not device.pinned:
-        yield "piles up", Text.assemble(("no tensors", "green"), ("  (autograd's graph nodes are not counted)", "dim"))
+        yield "piles up", plain("no tensors", "green")
     pinned_sites = {pinned.base.place.site for pinned in device.pinned}  # Their pile is the lesser half of the story.
     piles = [pile for pile in device.piles if pile.oldest.place.site not in pinned_sites]
     yield from (("piles up", _pile(pile)) for pile in piles[:top])
@@ -139,25 +141,28 @@ def _pile(pile: Pile) -> Text:
     elif pile.attached:
         kept += ", and seems to hold its autograd graph, "
         kept += f"with {saved}" if pile.upstream else "whose nodes are not counted"
-    site = (pile.running_total or oldest.place).site
-    return Text("\n").join([plain(what, "bold yellow"), plain(kept), render_site(site), *_caller(site), _fix(pile.fix)])
+    return _leak(what, kept, (pile.running_total or oldest.place).site, pile.fix)
 
 
-def _caller(site: Site) -> list[Text]:
-    """A function that returns a tensor is seldom the one that keeps it."""
-    callers = [frame for frame in site.stack.frames if frame.owner is Owner.USER][-2:-1]
-    return [plain(f"called from {file_line(frame.file, frame.line)}  {frame.code}", "dim") for frame in callers]
+def _growing_graph(graph: GrowingGraph) -> Text:
+    what = f"the autograd graph grows in {plural(graph.steps, 'step')} from step {graph.place.step}"
+    kept = "this value is carried from step to step with its graph, whose nodes are not counted"
+    return _leak(what, kept, graph.place.site, graph.fix)
 
 
 def _pinned(pinned: Pinned) -> Text:
     what = f"{size(pinned.nbytes)} in {plural(pinned.buffers, 'buffer')}, for {size(pinned.view_bytes)} of views"
     kept = f"the {pinned.base.spec} from {_origin(pinned.base)} lives on, with only this view in use"
-    lines = [plain(what, "bold yellow"), plain(kept), render_site(pinned.view.place.site), _fix(pinned.fix)]
-    return Text("\n").join(lines)
+    return _leak(what, kept, pinned.view.place.site, pinned.fix)
 
 
-def _fix(text: str) -> Text:
-    return plain(f"fix: {text}", "green")
+def _leak(what: str, kept: str, site: Site, fix: str) -> Text:
+    lines = [plain(what, "bold yellow"), plain(kept), render_site(site)]
+    own_frames = [frame for frame in site.stack.frames if frame.owner is Owner.USER]
+    if len(own_frames) > 1:  # A function that returns a tensor is seldom the one that keeps it.
+        caller = own_frames[-2]
+        lines.append(plain(f"called from {file_line(caller.file, caller.line)}  {caller.code}", "dim"))
+    return Text("\n").join([*lines, plain(f"fix: {fix}", "green")])
 
 
 def _rest(hidden: Sequence[Pile | Pinned]) -> Iterator[_Row]:

@@ -159,7 +159,7 @@ def test_a_running_total_of_a_metric_holds_what_its_graph_saved(tmp_path, keep, 
     (pile,) = found.main.piles
     assert pile.attached and pile.nbytes >= 12 * 32 * KIB
     assert pile.running_total.site.stack.user_frame.line == line_marked(tmp_path / "train.py")
-    assert "# cause" in shown(found) and "`.item()`" in shown(found)
+    assert found.growing_graphs == [] and "# cause" in shown(found) and "`.item()`" in shown(found)
 
 
 def test_a_list_of_attached_metrics_is_shown_with_the_call_that_keeps_them(tmp_path):
@@ -200,6 +200,53 @@ def test_detached_outputs_pile_up_without_a_graph(tmp_path):
 def test_what_is_bounded_or_small_is_no_finding(tmp_path, each_step):
     found = memory(trained(tmp_path, each_step, "total += cross_entropy(model(x), y).item()"))
     assert (found.main.piles, found.main.pinned) == ([], []) and "no tensor" in shown(found)
+
+
+@pytest.mark.parametrize(
+    "each_step",
+    [
+        "total += loss",
+        "total = 0.9 * total + 0.1 * loss",
+        "total = (total if step % 5 else 0) + loss",
+        "previous = previous if step else torch.zeros(128); previous[:] = 0.9 * previous + 0.1 * out.mean(0)",
+    ],
+)
+def test_a_graph_that_grows_without_holding_a_tensor(tmp_path, each_step):
+    found = memory(trained(tmp_path, each_step + "  # cause"))
+    (graph,) = found.as_json()["growing_graphs"]
+    assert graph["line"] == line_marked(tmp_path / "train.py") and 9 <= graph["steps"] <= 12
+    assert found.main.piles == [] and "the autograd graph grows" in shown(found)
+
+
+@pytest.mark.parametrize(
+    "each_step",
+    [
+        "total += loss.detach()",
+        "total += loss.data",
+        "total = (total.detach() if step else 0) + loss",
+        "with torch.no_grad(): total += loss",
+        "total = loss * 2 - (previous if step else 0); previous = loss * 1",
+        "norm = norm if step else nn.BatchNorm1d(128); norm(out)",
+    ],
+)
+def test_what_is_carried_without_its_graph_is_no_finding(tmp_path, each_step):
+    assert memory(trained(tmp_path, each_step)).growing_graphs == []
+
+
+@pytest.mark.parametrize("cut", ["state = state.detach()", "state = state.data", "state.detach_()"])
+def test_truncated_backpropagation_is_no_growing_graph(tmp_path, cut):
+    trace = record_source(tmp_path, f"""
+        import torch
+        cell, state = torch.nn.GRUCell(4, 8), torch.zeros(2, 8)
+        optimizer = torch.optim.SGD(cell.parameters())
+        for step in range(8):
+            for time in range(3):
+                state = cell(torch.randn(2, 4), state)
+            state.sum().backward()
+            optimizer.step()
+            {cut}
+    """).trace  # fmt: skip
+    assert memory(trace).growing_graphs == []
 
 
 def test_a_recurrent_loop_is_no_pile(tmp_path):

@@ -108,10 +108,10 @@ async def test_two_runs_open_side_by_side_where_they_part(browse, samples):
         assert (user.tab, user.index) == ("Ops", int(parting.split()[1]))
 
 
-async def test_a_comparison_with_an_empty_trace_has_only_its_verdict(browse, samples, tmp_path):
+async def test_a_comparison_with_an_empty_trace_has_no_divergence(browse, samples, tmp_path):
     async with browse(samples / "healthy", comparison=Comparison(record_source(tmp_path, "pass").path)) as user:
-        await user.press("n", "d", "enter")
-        assert user.tab == "Diff" and "unknown" in user.screen and "index" not in user.screen
+        await user.press("n", "d")
+        assert "unknown" in user.screen and "no such difference" in user.screen
 
 
 async def test_comparing_from_a_key(browse, samples):

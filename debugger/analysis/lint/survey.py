@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eagerdbg.analysis.bulk import are_differentiated
+from eagerdbg.analysis.bulk import differentiated
 from eagerdbg.analysis.computations import has_compiled_regions
 from eagerdbg.analysis.lifting import lift
 from eagerdbg.analysis.lifting.calls import Call
@@ -130,7 +130,7 @@ def _risk(trace: Trace, hits: list[_Hit], heads: Column) -> risk.Risk | None:
     if rule == "masked-softmax":
         return risk.masked_share(trace, heads)
     worst = max(filter(None, (risk.closeness(trace, part) for part in parts)), default=None)
-    if worst and rule in _OF_GRADIENTS and not are_differentiated(trace, heads).any():
+    if worst and rule in _OF_GRADIENTS and not differentiated(trace)[heads].any():
         return risk.Risk(worst.closeness * _WITHOUT_GRADIENT, worst.row, f"it has no gradient here; {worst.evidence}")
     return worst
 

@@ -1,18 +1,19 @@
 """Evidence that a pile holds an autograd graph. A trace has the data flow and the frees, but not the graph itself."""
 
-from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from eagerdbg.analysis.bulk import Lookup, are_differentiated, rows_where
+from eagerdbg.analysis.bulk import Lookup, rows_where
 from eagerdbg.analysis.memory.buffers import Buffers
+from eagerdbg.analysis.places import Place
 from eagerdbg.trace.columns import Column, find_row, spans, take_rows
+from eagerdbg.trace.model import Site
+from eagerdbg.trace.trace import Trace
 
 _WITH_AUTOGRAD = ("aten.", "engine.")  # A NumPy array or a TensorFlow tensor holds no graph.
 _MAX_WALK = 200_000  # Ops.
-_ANCESTORS = 32  # Ops behind a tensor, among which one that was differentiated shows that it has a graph.
 
 
 class _Op(NamedTuple):
@@ -48,47 +49,36 @@ def feeding_heaps(buffers: Buffers, heaps: Mapping[int, Column]) -> dict[int, li
     return graphs
 
 
+def detaching_rows(trace: Trace) -> Column:
+    """What the program computes from a detached tensor has the tensor itself as its operand, so these are dead ends."""
+    sites = trace.notes.sites
+    detaches = Lookup({site.id: "detach" in site.op_type and site.phase != "backward" for site in sites}, False)
+    return rows_where(len(trace), lambda block: detaches[trace.ops["site"][block]] & (trace.ops["outputs"][block] > 0))
+
+
 def detached_buffers(buffers: Buffers) -> Column:
-    """Those that the program detached. What it then computes has the tensor itself as its operand, not the alias."""
-    trace, sites = buffers.trace, buffers.trace.catalog.site_messages
-    detaches = Lookup({at: "detach" in site.op_type and site.phase != "backward" for at, site in sites.items()}, False)
-    rows = rows_where(len(trace), lambda block: detaches[trace.ops["site"][block]] & (trace.ops["outputs"][block] > 0))
+    trace, rows = buffers.trace, detaching_rows(buffers.trace)
     owners = buffers.owner[trace.tensor_rows(trace.ops["first_output"][rows])]
     # Autograd too detaches a result in order to save it, but does so at once and from the same place.
-    stacks = Lookup({at: site.stack for at, site in sites.items()})
+    stacks = Lookup({site.id: site.stack for site in trace.notes.sites})
     return np.unique(owners[stacks[buffers.sites(rows)] != stacks[buffers.sites(buffers.born(owners))]])
 
 
-def may_hold_graph(buffers: Buffers, buffer: int, detached: Column) -> bool:
-    maker = buffers.trace.catalog.site(buffers.sites(buffers.born(np.array([buffer]))).item())
-    return maker.op_type.startswith(_WITH_AUTOGRAD) and find_row(detached, buffer) is None
+def may_hold_graph(site: Site, buffer: int, detached: Column) -> bool:
+    return site.op_type.startswith(_WITH_AUTOGRAD) and find_row(detached, buffer) is None
 
 
-def follows_differentiated_op(buffers: Buffers, buffer: int, detached: Column) -> bool:
-    """Whether it was computed, with no detach on the way, from a result that a backward pass went through."""
-    trace = buffers.trace
-    pending, indexes = deque([int(trace.tensors["id"][buffers.first[buffer]])]), list[int]()
-    while pending and len(indexes) < _ANCESTORS:
-        tensor = trace.tensor(pending.popleft())
-        producer = trace.producer(tensor)
-        if producer is None or producer.site.phase != "forward":
-            continue
-        if find_row(detached, int(buffers.owner[trace.tensor_row(tensor.id)])) is None:
-            indexes.append(producer.index)
-            pending += producer.inputs
-    return bool(are_differentiated(trace, trace.rows_of(np.array(indexes, np.int64))).any())
-
-
-def running_total(buffers: Buffers, heap: Column, detached: Column) -> int | None:
-    """The row of an op that carries the heap's values from one round into the next, as `total += loss` does."""
+def running_total(buffers: Buffers, heap: Column, detached: Column) -> Place | None:
+    """An op that carries the heap's values from one round into the next, as `total += loss` does."""
     births = buffers.born(heap)
-    first, second, third = np.unique(births)[-3:].tolist()
-    flowing, sites = set(heap[births == first].tolist()), dict[int, int]()
+    first, second, third = np.unique(births)[-3:].tolist()  # Two whole rounds.
+    flowing = set(heap[births == first].tolist())
+    reached: dict[int, int] = {}  # By site, the first op that the values flowed into.
     for op in _forward_ops(buffers, np.arange(first, min(third, first + _MAX_WALK))):
         if flowing.isdisjoint(op.operands):
             continue
-        if sites.setdefault(op.site, op.row) < second <= op.row:
-            return op.row
+        if reached.setdefault(op.site, op.row) < second <= op.row:
+            return Place.of(buffers.trace.execution_at(op.row))
         # A batch norm keeps the running statistics, which it writes but did not make, out of the graph.
         is_norm = buffers.trace.catalog.site(op.site).name == "batch_norm"
         results = [buffer for buffer, maker in op.results.items() if maker == op.site or not is_norm]

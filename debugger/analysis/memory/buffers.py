@@ -10,6 +10,7 @@ import numpy as np
 from eagerdbg.analysis.bulk import Lookup, rows_where
 from eagerdbg.analysis.memory.findings import Buffer
 from eagerdbg.analysis.memory.lifetimes import Rows, find_lifetimes, made_at, rows_at, sightings
+from eagerdbg.analysis.parameters import module_of
 from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.log.layout import PHASES, Arrival, Role
 from eagerdbg.trace.columns import Column
@@ -137,7 +138,7 @@ class Buffers:
         kind = _ROLE_KINDS.get(role) or _PHASE_KINDS.get(place.site.phase, place.site.phase)
         if kind == "data" and not role and self.start[buffer] < self.born(alone).item():
             kind = "optimizer"
-        module = name.rpartition(".")[0] if name else place.site.stack.module
+        module = module_of(name) if name else place.site.stack.module
         nbytes = self.nbytes(alone).item() if view is None else _element_bytes(tensor.spec)
         shown = f"{name}.grad" if name and role == Role.GRADIENT else name
         return Buffer(place, tensor.id, tensor.spec, nbytes, kind, shown, module)

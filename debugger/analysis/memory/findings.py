@@ -69,6 +69,20 @@ class Pile(NamedTuple):
         }
 
 
+class GrowingGraph(NamedTuple):
+    """An op that joins each step's autograd graph to the last one's. The graph's nodes are no tensors."""
+
+    place: Place
+    steps: int
+
+    @property
+    def fix(self) -> str:
+        return "update this under `no_grad()`, or from the `.detach()` or `.item()` of the new value"
+
+    def as_json(self) -> Json:
+        return {**self.place.as_json(), "steps": self.steps, "fix": self.fix}
+
+
 class Pinned(NamedTuple):
     """Buffers from one op that live on while only small views of them are in use."""
 
@@ -143,6 +157,7 @@ class DeviceMemory:
 @dataclass(frozen=True)
 class MemoryReport:
     devices: list[DeviceMemory]  # Accelerators first, and then by their peaks.
+    growing_graphs: list[GrowingGraph]  # But for those that hold a pile.
     inferred: bool  # Lifetimes end at the last read, because the trace has no frees.
     caveats: list[str]
     rank: int | None
@@ -154,6 +169,7 @@ class MemoryReport:
     def as_json(self) -> Json:
         return {
             **self.main.as_json(),
+            "growing_graphs": [each.as_json() for each in self.growing_graphs],
             "lifetimes": "inferred" if self.inferred else "recorded",
             "caveats": self.caveats,
             "rank": self.rank,

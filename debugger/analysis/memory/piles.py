@@ -4,19 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eagerdbg.analysis.bulk import are_differentiated, groups
+from eagerdbg.analysis.bulk import differentiated, groups
 from eagerdbg.analysis.memory import autograd
 from eagerdbg.analysis.memory.buffers import Buffers
 from eagerdbg.analysis.memory.findings import Pile
 from eagerdbg.analysis.memory.lifetimes import rows_at
-from eagerdbg.analysis.places import Place
 from eagerdbg.log.layout import Role
 from eagerdbg.trace.columns import Column
 
 MIN_STEPS = 3  # A variable holds the last step's tensor while this step's is made, so two are no pile.
 MIN_CALLS = 5
 _MIN_GRAPH = 3  # This many ops whose results pile up and feed another's are taken for its autograd graph.
-_FOLLOWED = 16  # The largest heaps, whose data flow is searched for weaker signs of a graph.
+_FOLLOWED = 16  # The largest heaps, from which the data flow is searched for a running total.
 
 
 class _Heap(NamedTuple):
@@ -32,27 +31,23 @@ class _Heap(NamedTuple):
 
 
 def find_piles(buffers: Buffers, device: str) -> list[Pile]:
+    """A heap that holds an autograd graph is one pile with the heaps that feed it. Any other is a pile by itself."""
     heaps = _heaps(buffers, device)
     if not heaps:
         return []
     graphs = autograd.feeding_heaps(buffers, {maker: heap.members for maker, heap in heaps.items()})
-    pile_of = {head: _pile(buffers, heaps[head], [heaps[each] for each in graphs[head]]) for head in graphs}
-    detached = autograd.detached_buffers(buffers)
-    largest = sorted(graphs, key=lambda head: -pile_of[head].nbytes)[:_FOLLOWED]
-    _, losses = buffers.marked(Role.LOSS)
+    whole = {head: _pile(buffers, heaps[head], [heaps[each] for each in graphs[head]]) for head in graphs}
+    detached, (_, losses) = autograd.detached_buffers(buffers), buffers.marked(Role.LOSS)
     piles = []
-    for head, upstream in graphs.items():
-        heap, attached, total = heaps[head], False, None
-        if autograd.may_hold_graph(buffers, heap.oldest, detached):
-            attached = len(upstream) >= _MIN_GRAPH or heap.oldest in losses
-            if head in largest and (attached or autograd.follows_differentiated_op(buffers, heap.oldest, detached)):
-                total = autograd.running_total(buffers, heap.members, detached)
-                attached = attached or bool(upstream) or total is not None
-        if attached:
-            place = None if total is None else Place.of(buffers.trace.execution_at(total))
-            piles.append(pile_of[head]._replace(attached=True, running_total=place))
+    for position, head in enumerate(sorted(graphs, key=lambda head: -whole[head].nbytes)):
+        heap, pile = heaps[head], whole[head]
+        may_hold = autograd.may_hold_graph(pile.oldest.place.site, heap.oldest, detached)
+        total = autograd.running_total(buffers, heap.members, detached) if may_hold and position < _FOLLOWED else None
+        has_graph = pile.oldest.place.site.differentiable and (pile.upstream > 0 or total is not None)
+        if may_hold and (has_graph or pile.upstream >= _MIN_GRAPH or heap.oldest in losses):
+            piles.append(pile._replace(attached=True, running_total=total))
         else:
-            piles += [_pile(buffers, heaps[each], []) for each in (head, *upstream)]
+            piles += [_pile(buffers, heaps[each], []) for each in (head, *graphs[head])]
     return sorted(piles, key=lambda pile: -pile.nbytes)
 
 
@@ -97,9 +92,9 @@ def _awaiting_backward(buffers: Buffers, heaps: list[Column]) -> set[int]:
         return set()
     members = np.concatenate(heaps)
     made = members[buffers.is_made(members)]
-    differentiated = made[are_differentiated(buffers.trace, buffers.born(made))]
+    awaited = made[differentiated(buffers.trace)[buffers.born(made)]]
     saved = members[buffers.in_phase(buffers.last_use[members], "backward")]
-    return set(buffers.maker(np.append(differentiated, saved)).tolist())
+    return set(buffers.maker(np.append(awaited, saved)).tolist())
 
 
 def _count_rounds(starts: Column, rows: Column) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from eagerdbg.analysis.bulk import blocks, groups
 from eagerdbg.analysis.computations import has_compiled_regions
 from eagerdbg.analysis.memory.buffers import Buffers
+from eagerdbg.analysis.memory.chains import find_growing_graphs
 from eagerdbg.analysis.memory.findings import Buffer, DeviceMemory, MemoryReport, Moment, Pile, Plan, Share
 from eagerdbg.analysis.memory.lifetimes import Rows
 from eagerdbg.analysis.memory.piles import find_piles
@@ -39,7 +40,9 @@ def memory(trace: Trace, step: str | int | None = None, device: str | None = Non
     rows, buffers = _rows_of_steps(trace, step), Buffers(trace)
     devices = [_device_memory(buffers, name, rows, max(top, LARGEST)) for name in _choose_devices(buffers, device)]
     devices.sort(key=lambda each: ("cpu" in each.device.lower() or not each.device, -each.peak_bytes))
-    return MemoryReport(devices, buffers.inferred, _caveats(buffers), trace.rank)
+    totals = {_line(pile.running_total) for each in devices for pile in each.piles if pile.running_total}
+    graphs = [graph for graph in find_growing_graphs(trace) if _line(graph.place) not in totals]
+    return MemoryReport(devices, graphs, buffers.inferred, _caveats(buffers), trace.rank)
 
 
 def _choose_devices(buffers: Buffers, wanted: str | None) -> list[str]:
@@ -86,7 +89,7 @@ def _device_memory(buffers: Buffers, device: str, rows: Rows, top: int) -> Devic
         peak=Place.of(trace.execution_at(row)),
         alive=len(alive),
         by_kind=_shares(parts, lambda each: each.kind, lambda each: each.kind),
-        by_line=_shares(parts, _line_key, lambda each: line_of(each.place.site.stack)),
+        by_line=_shares(parts, lambda each: _line(each.place), lambda each: line_of(each.place.site.stack)),
         by_module=_shares(parts, lambda each: each.module, lambda each: each.module),
         largest=[buffers.describe(each) for each in largest.tolist()],
         needed_bytes=int(needed),
@@ -123,8 +126,8 @@ def _alike(buffers: Buffers, alive: Column) -> list[Share]:
     ]
 
 
-def _line_key(buffer: Buffer) -> Hashable:
-    frame = buffer.place.site.stack.telling_frame
+def _line(place: Place) -> tuple[str, int]:
+    frame = place.site.stack.telling_frame
     return frame.file, frame.line
 
 
