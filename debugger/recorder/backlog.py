@@ -12,7 +12,7 @@ from eagerdbg.recorder.steps import Steps
 from eagerdbg.recorder.values import SUSPECT, Value
 
 # As many executions are freed as are made, so the garbage collector does not run for our sake.
-_BATCH = _RECENT = 256
+_BATCH = _RECENT = 1024
 
 
 class Backlog:
@@ -25,11 +25,7 @@ class Backlog:
         self._fields: list[Any] = []  # Those of all executions, end to end.
         self._steps = steps
         self._after_batch = after_batch
-        self.renew_lock()
-
-    def renew_lock(self) -> None:
-        lock = threading.RLock()
-        self._acquire, self._release = lock.acquire, lock.release  # Half the cost of `with`.
+        self.lock = threading.RLock()
 
     def __len__(self) -> int:
         return len(self._fields) // FIELDS
@@ -41,7 +37,7 @@ class Backlog:
             inputs = sorted(inputs, key=lambda value: not value.flags & NONFINITE)[:MAX_OPERANDS]
         now = time.time()
         try:
-            self._acquire()
+            self.lock.acquire()  # It takes half the time of `with`.
             for value in outputs:
                 value.id = self.next_tensor
                 self.next_tensor += 1
@@ -52,28 +48,22 @@ class Backlog:
             if flags & SUSPECT or call.tests_finiteness:
                 self.events.append(execution)
         finally:
-            self._release()
+            self.lock.release()
         self.recent.append(execution)
         if not index % _BATCH:
             self._after_batch()
         return execution
 
     def commit_seen(self, seen: Seen) -> None:
-        try:
-            self._acquire()
+        with self.lock:
             seen.value.id = self.next_tensor
             self.next_tensor += 1
             self.events.append(seen)
-        finally:
-            self._release()
 
     def extent(self) -> tuple[int, int]:
         """How many events there are, and the index of the execution after them."""
-        try:
-            self._acquire()
+        with self.lock:
             return len(self.events), self.next_index
-        finally:
-            self._release()
 
     def columns(self, end: int) -> list[list[Any]]:
         """The fields of the executions before this index."""

@@ -265,6 +265,5 @@ class Recorder:
     def abandon(self) -> None:
         """In a forked child: the files and all that is queued are the parent's."""
         self.active, self.recording, self._closed = False, False, True
-        self.lock = threading.RLock()
-        self.backlog.renew_lock()
+        self.lock, self.backlog.lock = threading.RLock(), threading.RLock()
         self.journal.close()

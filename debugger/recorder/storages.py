@@ -24,21 +24,20 @@ class Storages:
         self._specs: dict[Hashable, MeasuredSpec] = {}
         self._checks = recorder.mode.checks_health
         self._profiles = recorder.mode.profiles
-        # Bound once, since every op needs them.
-        self._locate, self._place, self._on_free = backend.locate, backend.place, self._freed
+        self._on_free = self._freed  # Bound once, and not for each storage.
         recorder.on_discontinuity.append(self._forget_values)
 
     def home_of(self, tensor: Any) -> Storage | None:
-        return self.known.get(id(self._locate(tensor)[0]))
+        return self.known.get(id(self._backend.locate(tensor)[0]))
 
     def find(self, tensor: Any) -> tuple[Storage, Window, MeasuredSpec]:
         """Its storage and its spec, which are made if they are new."""
-        buffer, window = self._locate(tensor)
+        buffer, window = self._backend.locate(tensor)
         key = id(buffer)
         home = self.known.get(key)
         if home is None:
             home = Storage(buffer, self._on_free)
-            home.id, home.key, home.place = next(self._recorder.storage_ids), key, self._place(buffer)
+            home.id, home.key, home.place = next(self._recorder.storage_ids), key, self._backend.place(buffer)
             home.main = home.others = home.blank = home.exposed = home.role = home.name = None
             home.contents = ()
             self.known[key] = home
@@ -75,7 +74,7 @@ class Storages:
     def resized(self, tensor: Any) -> None:
         """Call this before recording an op that may have changed the size of the tensor's storage."""
         if (home := self.home_of(tensor)) is not None:
-            home.place = self._place(home())
+            home.place = self._backend.place(home())
             home.forget()
 
     def _freed(self, home: Any) -> None:

@@ -42,7 +42,7 @@ class Tensors:
         self._arrivals = Arrivals(recorder, backend, self.storages)
         self._faults = Faults(recorder, backend, deferral, partial(self._see, arrival=Arrival.CHANGED))
         self.copy_ahead = self._faults.copy_ahead
-        self._homes, self._locate = self.storages.known, backend.locate
+        self._homes = self.storages.known
         self._checks = recorder.mode.checks_health
         self._profiles = recorder.mode.profiles
         self._keeps_all = recorder.mode is Mode.FULL_TENSOR
@@ -50,7 +50,7 @@ class Tensors:
 
     def operand(self, tensor: Any, stack: Stack, reads: bool = True) -> Value:
         """The tensor's current value. Call it before the op runs; `reads` is false if only its shape matters."""
-        buffer, window = self._locate(tensor)
+        buffer, window = self.backend.locate(tensor)
         home = self._homes.get(id(buffer))
         if home is not None:
             if (value := home.find(window)) is not None:
@@ -65,7 +65,7 @@ class Tensors:
         """`operand` for each, with no call for one that is known."""
         values = []
         for tensor in tensors:
-            buffer, window = self._locate(tensor)
+            buffer, window = self.backend.locate(tensor)
             home = self._homes.get(id(buffer))
             if home is None or (value := home.main) is None or value.window != window:
                 value = home.others.get(window) if home is not None and home.others else None
@@ -181,8 +181,8 @@ class Tensors:
 
     def _computed(self, tensor: Any, home: Storage, window: Window, spec: MeasuredSpec) -> Value:
         """One cheap reduction, and a closer look only if that is not finite."""
-        if spec.measure is not None:
-            norm = spec.measure(tensor)
+        if (measure := spec.measure) is not None:
+            norm = measure(tensor)
             if norm - norm == 0:
                 return Value(0, home.id, spec, CHECKED, norm, None, home, window)
             if math.isnan(norm) and (summary := summarise_nans(self.backend.to_numpy(tensor))):
