@@ -78,12 +78,12 @@ class Run(Displayed):
 
     def lint(self, rules: AnyPath | Iterable[AnyPath] = ()) -> Result:
         """`rules` are files of further rules."""
-        from eagerdbg.analysis.lint import lint
+        from eagerdbg.analysis.lint import lint_run
         from eagerdbg.engine.patterns import load_rules
         from eagerdbg.render.lint import render_lint
 
         files = [rules] if isinstance(rules, (str, os.PathLike)) else rules
-        report = lint(self.trace, [rule for file in files for rule in load_rules(user_path(file))])
+        report = lint_run(self.traces, [rule for file in files for rule in load_rules(user_path(file))])
         return Result(report.as_json(), lambda: render_lint(report))
 
     def replay(self, index: int | None = None, since: int | None = None) -> Result:

@@ -3,7 +3,7 @@
 import argparse
 
 from eagerdbg.cli.arguments import add_json, add_trace
-from eagerdbg.cli.reading import STATUS, open_trace, print_result
+from eagerdbg.cli.reading import STATUS, open_traces, print_result
 from eagerdbg.text import user_path
 
 
@@ -16,11 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from eagerdbg.analysis.lint import lint
+    from eagerdbg.analysis.lint import lint_run
     from eagerdbg.engine.patterns import load_rules
     from eagerdbg.render.lint import render_lint
 
     rules = [rule for path in arguments.rules for rule in load_rules(path)]
-    report = lint(open_trace(arguments), rules)
+    report = lint_run(open_traces(arguments.trace, arguments.rank), rules)
     print_result(arguments, report.as_json(), lambda: render_lint(report))
     return STATUS[report.verdict]

@@ -4,7 +4,7 @@ import importlib.util
 import json
 
 import pytest
-from support import cli, line_marked, record_script, record_source, write_script
+from support import cli, cli_json, line_marked, record_script, record_source, write_script
 
 import eagerdbg
 from eagerdbg.analysis import bulk
@@ -75,6 +75,15 @@ def test_a_formula_that_several_processes_run_is_listed_once_where_it_is_riskies
     traces = [record_script(write_script(tmp_path, source.format(size)), tmp_path / size).trace for size in ("1", "70")]
     (finding,) = lint_run(traces).findings
     assert (finding.count, finding.risk) == (2, pytest.approx(70 / 88.7, abs=0.03))
+
+
+def test_every_rank_is_checked(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, formula in enumerate(["x.exp()", "torch.log(1 + x.exp())"]):
+        monkeypatch.setenv("RANK", str(rank))
+        run = record_script(write_script(tmp_path, f"import torch\nx = torch.ones(3)\n{formula}"), tmp_path / "job")
+    assert [finding["rank"] for finding in run.lint().findings] == [1]
+    assert [finding["rank"] for finding in cli_json("lint", tmp_path / "job")["findings"]] == [1]
 
 
 def test_a_trace_without_magnitudes_is_matched_but_not_ranked(tmp_path):
