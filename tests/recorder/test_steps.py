@@ -24,6 +24,26 @@ for step in range(6):
     at(step)
 model(x)
 """,
+    "an evaluation in training mode": """
+optimizer = sgd(model)
+for step in range(6):
+    model(x).sum().backward()
+    optimizer.step()
+    model(x)
+    at(step)
+""",
+    "one loop after another": """
+optimizer = sgd(model)
+for step in range(3):
+    at(step)
+    model(x).sum().backward()
+    optimizer.step()
+for step in range(3, 6):
+    loss = model(x).sum()
+    at(step)
+    loss.backward()
+    optimizer.step()
+""",
     "two optimizers": """
 first, second = sgd(model), sgd(other)
 for step in range(6):
@@ -132,6 +152,13 @@ def test_steps_match_while_the_mode_is_off(tmp_path, name, options, steps):
     believed, recorded = believed_and_recorded(record_source(tmp_path, PRELUDE + PROGRAMS[name], **options))
     assert recorded == believed
     assert set(recorded) == steps
+
+
+def test_a_loop_with_two_updates_is_known_from_its_second_round(tmp_path):
+    half = "    loss = model(x).sum()\n    at(step + {})\n    loss.backward()\n    optimizer.step()\n"
+    loop = "optimizer = sgd(model)\nfor step in (0, 2, 4):\n" + half.format(0) + half.format(1)
+    believed, recorded = believed_and_recorded(record_source(tmp_path, PRELUDE + loop))
+    assert recorded[2:] == believed[2:] == [2, 3, 4, 5]
 
 
 def test_phases_inside_an_optimizers_closure(tmp_path):
