@@ -4,6 +4,8 @@ The common names are the engine's. An op that the table lacks keeps its own name
 """
 
 import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 # Common name: what PyTorch, NumPy and TensorFlow call it, after `_plain_name`.
@@ -100,3 +102,23 @@ def _plain_name(op_type: str) -> str:
 def derivative_name(derivative: str) -> str:
     """The common name of the op that a derivative such as `SqrtBackward0` or `SqrtGrad` belongs to."""
     return common_name(re.sub(r"(Backward\d*|Grad)$", "", derivative.rpartition("::")[2]))
+
+
+def spellings(op_type: str) -> set[str]:
+    """`aten.add_.Tensor` is also `aten.add_` and `add_`."""
+    parts = op_type.lower().split(".")
+    return {op_type.lower(), ".".join(parts[:2]), parts[1] if len(parts) == 3 else parts[-1]}
+
+
+def matching_op_types(op_types: Collection[str], typed: str) -> set[str]:
+    """A common name such as `matmul` takes in its whole family, and a framework's own name just that op."""
+    typed = typed.strip().replace("::", ".").removeprefix("torch.ops.")
+    lowered = typed.lower()
+    if "*" in typed:
+        return {each for each in op_types if any(fnmatchcase(form, lowered) for form in spellings(each))}
+    common = {each: common_name(each) for each in op_types}
+    exact = {each for each in op_types if lowered in spellings(each)}
+    family = {each for each, name in common.items() if lowered in (name, name.replace("_", ""))}
+    if exact or family or lowered.startswith("aten."):
+        return exact | family
+    return {each for each, name in common.items() if name == common_name(typed)}  # Another framework's name for it.

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -21,7 +22,8 @@ from eagerdbg.recorder.backend import Backend
 from eagerdbg.recorder.events import Execution
 from eagerdbg.recorder.options import Condition, Options
 from eagerdbg.recorder.stacks import is_ours, owner_of
-from eagerdbg.vocabulary import common_name
+from eagerdbg.text import warn
+from eagerdbg.vocabulary import matching_op_types
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Breakpoints:
             repeats = condition.op is None and self._last_steps.get(condition) == step
             if not repeats and _holds(condition, execution, results, backend):
                 self._last_steps[condition] = step
-                print(f"eagerdbg: break at #{index} {call.site.op_type} in step {step}", file=sys.stderr)
+                warn(f"break at #{index} {call.site.op_type} in step {step}")
                 if not self._open(Hit(index, step, call.site.op_type, list(operands), results)):
                     self._conditions = [other for other in self._conditions if other is not condition]
                 return
@@ -75,7 +77,7 @@ def _holds(condition: Condition, execution: Execution, results: list[Any], backe
     module = (call.site.forward_stack or call.site.stack).module
     if condition.steps is not None and step not in condition.steps:
         return False
-    if condition.op is not None and common_name(condition.op) != call.operation.name:
+    if condition.op is not None and not _is_named(call.site.op_type, condition.op):
         return False
     if condition.module is not None and not fnmatch.fnmatchcase(f"{module}.", f"{condition.module}.*"):
         return False
@@ -86,6 +88,11 @@ def _holds(condition: Condition, execution: Execution, results: list[Any], backe
         if not abs(value.norm) < limit
         and value.spec.dtype.startswith(("float", "bfloat"))  # No element beats the norm.
     )
+
+
+@cache
+def _is_named(op_type: str, typed: str) -> bool:
+    return bool(matching_op_types([op_type], typed))
 
 
 def _largest(array: Any) -> float:
@@ -100,9 +107,9 @@ def _open_debugger(hit: Hit | None) -> bool:
     has_terminal = sys.stdin is not None and sys.stdin.isatty()
     if not hooked and (name == "0" or (name.endswith("db.set_trace") and not has_terminal)):
         place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        print(f"eagerdbg: at {place}, with no terminal for a debugger; the program goes on", file=sys.stderr)
+        warn(f"at {place}, with no terminal for a debugger; the program goes on")
         return False
-    print("eagerdbg: `hit.operands` and `hit.results` hold the op's tensors; `continue` goes on", file=sys.stderr)
+    warn("`hit.operands` and `hit.results` hold the op's tensors; `continue` goes on")
     vars(builtins)["hit"] = hit
     if not hooked and name == "pdb.set_trace":
         _run_pdb(frame)

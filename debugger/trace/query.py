@@ -19,7 +19,7 @@ from eagerdbg.trace.columns import Column
 from eagerdbg.trace.flow import reached_ops
 from eagerdbg.trace.model import Site
 from eagerdbg.trace.trace import Trace
-from eagerdbg.vocabulary import common_name
+from eagerdbg.vocabulary import common_name, matching_op_types, spellings
 
 _LONGEST_TABLE = 1 << 26
 _PIECE_ROWS = 1 << 18
@@ -153,31 +153,15 @@ def _op_types(trace: Trace) -> set[str]:
     return {site.op_type for site in trace.notes.sites}
 
 
-def _spellings(op_type: str) -> set[str]:
-    """`aten.add_.Tensor` is also `aten.add_` and `add_`."""
-    parts = op_type.lower().split(".")
-    return {op_type.lower(), ".".join(parts[:2]), parts[1] if len(parts) == 3 else parts[-1]}
-
-
 def _matching_op_types(trace: Trace, typed: str) -> set[str]:
-    """A common name such as `matmul` takes in its whole family, and a framework's own name just that op."""
-    typed = typed.strip().replace("::", ".").removeprefix("torch.ops.")
-    op_types, lowered = _op_types(trace), typed.lower()
-    if "*" in typed:
-        return {each for each in op_types if any(_matches(form, lowered) for form in _spellings(each))}
-    common = {each: common_name(each) for each in op_types}
-    exact = {each for each in op_types if lowered in _spellings(each)}
-    family = {each for each, name in common.items() if lowered in (name, name.replace("_", ""))}
-    if exact or family or lowered.startswith("aten."):
-        return exact | family
-    return {each for each, name in common.items() if name == common_name(typed)}  # Another framework's name for it.
+    return matching_op_types(_op_types(trace), typed)
 
 
 def suggestion(traces: Sequence[Trace], filters: Filters) -> str | None:
     """For a query that found nothing: a line that names what was probably meant."""
     if filters.op and not any(_matching_op_types(trace, filters.op) for trace in traces):
         op_types = set().union(*map(_op_types, traces))
-        names = {common_name(each) for each in op_types}.union(*map(_spellings, op_types))
+        names = {common_name(each) for each in op_types}.union(*map(spellings, op_types))
         return _did_you_mean("op", filters.op, names)
     if filters.module:
         modules = {stack.module for trace in traces for stack in trace.notes.stacks}

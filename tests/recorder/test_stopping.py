@@ -68,6 +68,7 @@ def test_a_step_that_the_scaler_skips_does_not_stop_the_run(tmp_path, watch, fus
     ("condition", "expected"),
     [
         ("op=Softmax, step=2:4", [(2, "aten._softmax.default"), (3, "aten._softmax.default")]),
+        ("op=aten::_SoftMax, step=2", [(2, "aten._softmax.default")]),
         ("step=1", [(1, "aten.lift_fresh.default")]),
         ("magnitude=2.9,step=0", [(0, "aten.add.Tensor")]),
         ("FAULT", [(3, "aten.div.Tensor")]),
