@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 
 def warn(message: str) -> None:
     """Whatever we say that is not a result: one line on stderr."""
-    print(f"eagerdbg: {printable(message)}", file=sys.stderr)
+    print(f"eagerdbg: {printable(message)}\n", end="", file=sys.stderr)  # In one write: ranks share it.
 
 
 def to_json(value: Any) -> str:

@@ -17,6 +17,7 @@ from typing import Any
 from eagerdbg.errors import EagerdbgError, StoppedAtFault, describe_error
 from eagerdbg.recorder.frameworks import Frameworks
 from eagerdbg.recorder.recording import Recording
+from eagerdbg.text import warn
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def launch(program: Program, recording: Recording, report: Callable[[Recording],
         ending.error = f"SystemExit: {request.code}" if request.code else ""
         raise
     except StoppedAtFault as stop:
-        print(f"eagerdbg: {stop}", file=sys.stderr)
+        warn(str(stop))
         return 1
     except BaseException as error:
         ending.error, ending.interrupted = describe_error(error), isinstance(error, KeyboardInterrupt)

@@ -19,6 +19,7 @@ from eagerdbg.log.fileset import claim_default_folder, claim_folder
 from eagerdbg.recorder import endings, processes
 from eagerdbg.recorder.frameworks import Frameworks
 from eagerdbg.recorder.options import Options
+from eagerdbg.text import warn
 
 if TYPE_CHECKING:
     from eagerdbg.recorder.recorder import Recorder
@@ -89,7 +90,7 @@ class Recording:
             try:
                 self.recorder.close(error)
             except OSError as failure:
-                print(f"eagerdbg: cannot write the trace: {failure}", file=sys.stderr)
+                warn(f"cannot write the trace: {failure}")
 
     def set_floor(self, frame: FrameType) -> None:
         """Leave this frame and its callers out of all stacks."""
@@ -144,7 +145,7 @@ class Recording:
             importlib.import_module(adapter).attach(self.recorder, self.undo)
         except Exception as error:
             if self._recorder is None:
-                print(f"eagerdbg: cannot record, and the program goes on: {error}", file=sys.stderr)
+                warn(f"cannot record, and the program goes on: {error}")
             else:
                 self._recorder.fail(error)
 
@@ -167,7 +168,7 @@ def _await_training(trace: Path, options: Options, program: str) -> None:
             if Recording.current is None:
                 Recording(trace, options, program).join(rank)
         except EagerdbgError as error:
-            print(f"eagerdbg: {error}; the program goes on", file=sys.stderr)
+            warn(f"{error}; the program goes on")
 
     when_training_begins(join)
 

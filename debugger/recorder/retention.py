@@ -1,13 +1,13 @@
 """Decides when a new segment begins and which old ones go, so that a long run's trace stays bounded."""
 
 import shutil
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from eagerdbg.log.fileset import STEP_HISTORY, STREAMS, FileSet, segment_folder
 from eagerdbg.log.framing import frame
 from eagerdbg.protos.notes_pb2 import Notes
+from eagerdbg.text import warn
 
 MAX_DEFAULT_BUDGET = 8 << 30
 SHARE_OF_FREE_SPACE = 10  # The default budget is at most one part in this many, to leave room for checkpoints.
@@ -51,10 +51,9 @@ class Retention:
         if len(self._droppable) > 2 and not (oldest := self._droppable.pop(0)).pinned:
             self._drop(oldest)
         if self._keep_steps is None and self._number == 2:
-            print(
-                f"eagerdbg: the trace has used half its disk budget of {self._budget / 2**20:,.0f} MiB (--budget). "
-                "From here on it keeps the latest steps, and those up to the first fault.",
-                file=sys.stderr,
+            warn(
+                f"the trace has used half its disk budget of {self._budget / 2**20:,.0f} MiB (--budget). "
+                "From here on it keeps the latest steps, and those up to the first fault."
             )
 
     def pin(self) -> None:

@@ -12,6 +12,7 @@ from eagerdbg.recorder.adapters.numpy.training import Training
 from eagerdbg.recorder.imports import when_imported
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.text import warn
 
 _LIBRARIES = ("scipy", "sklearn", "pandas", "numba")
 
@@ -28,7 +29,7 @@ def attach(recorder: Recorder, undo: ExitStack) -> None:
     for framework in ("torch", "tensorflow"):
         when_imported(framework, lambda _: setattr(training, "counts_steps", False), undo)
     if training.counts_steps and any(condition.module for condition in recorder.options.break_on):
-        print("eagerdbg: --break-on finds no module in NumPy code: use op=, step= or magnitude=", file=sys.stderr)
+        warn("--break-on finds no module in NumPy code: use op=, step= or magnitude=")
 
     def close() -> None:
         ops.report_failures(getattr(sys, "last_value", None))

@@ -29,6 +29,7 @@ from eagerdbg.recorder.events import Call, Execution
 from eagerdbg.recorder.options import Options
 from eagerdbg.recorder.tensors import Effect, Tensors
 from eagerdbg.recorder.values import Value
+from eagerdbg.text import warn
 from eagerdbg.vocabulary import common_name
 
 OP_TYPE = "tf.function"
@@ -123,7 +124,7 @@ class Functions:
 
     def _describe(self, atomic: Any, inputs: tuple[Any, ...]) -> _Function:
         if not self._traces and _breaks_on_inner_ops(self._recorder.options):
-            print("eagerdbg: --break-on finds no op or module inside a tf.function: add --eager", file=sys.stderr)
+            warn("--break-on finds no op or module inside a tf.function: add --eager")
         name = re.sub(r"^__(inference|forward)_|_\d+$", "", atomic.name.decode())
         label = re.sub(r"^__(backward_.+)_\d+$", r"\1", name)
         self._traces[label] += 1
