@@ -7,7 +7,7 @@ from eagerdbg.log.layout import Owner
 from eagerdbg.log.streams import Streams
 from eagerdbg.protos.debug_event_pb2 import DebugEvent, FileLineCol, SourceFile, StackFrameWithId
 
-ReadLines = Callable[[str], Sequence[str]]  # A file's lines without their ends, from its path.
+ReadLines = Callable[[str], Sequence[str]]  # A file's lines, from its path.
 
 _MODEL_METHODS = ("    def forward(", "    def call(")
 
@@ -38,7 +38,7 @@ class Code:
         return frame.id
 
     def _define_file(self, path: str, lines: Sequence[str]) -> None:
-        source = SourceFile(file_path=path, lines=map(valid_text, lines))
+        source = SourceFile(file_path=path, lines=[valid_text(line.rstrip("\r\n")) for line in lines])
         self._streams.add_event("source_files", DebugEvent(source_file=source))
         self._files[path] = len(self._files)
 

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache, reduce
-from operator import add
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,13 +41,13 @@ class Batch(NamedTuple):
     input_ids: "array[int]"
     # One for each result.
     output_ids: "array[int]"
-    output_rows: bytes
+    output_rows: bytearray
     encoded_summaries: list[bytes]
 
 
 def encode(batches: Sequence[Batch]) -> bytearray:
     """Framed records. An Execution's fields go in the order: site, summaries, count, ids, columns."""
-    batch = Batch(*(reduce(add, column) for column in zip(*batches, strict=True)))
+    batch = Batch(*(reduce(iadd, column, column[0][:0]) for column in zip(*batches, strict=True)))
     inputs, outputs = _Runs(batch.input_counts), _Runs(batch.output_counts)
     column_bytes = inputs.counts * INPUT.itemsize + outputs.counts * OUTPUT.itemsize + TRAILER.itemsize
     counts, column_leads = _varint_fields(_NUM_OUTPUTS, outputs.counts), _varint_fields(_COLUMNS, column_bytes)

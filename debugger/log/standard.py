@@ -4,11 +4,11 @@ Encoded messages concatenate, so each function gives a piece that the writer can
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 
 from eagerdbg.log.dtypes import DTYPE_NUMBERS, is_inexact
-from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack
+from eagerdbg.log.entries import Detail, Frame, Site, Spec
 from eagerdbg.log.layout import CHECKED, NAN, NEG_INF, NONFINITE, POS_INF, Owner
 from eagerdbg.modes import Mode
 from eagerdbg.protos.debug_event_pb2 import CodeLocation, Execution
@@ -21,10 +21,11 @@ _NO_DETAIL = Detail()
 _USER, _LIBRARY = Owner.USER, Owner.LIBRARY  # Looking up a member of an enum is slow.
 
 
-def encode_site(site: Site, mode: Mode) -> bytes:
+def encode_site(site: Site, telling: Sequence[Frame], mode: Mode) -> bytes:
+    """`telling` are those frames of the stack that it lists."""
     # TensorBoard hangs on a record that says FULL_TENSOR, so values go to a side file.
     declared = Mode.FULL_HEALTH if mode is Mode.FULL_TENSOR else mode
-    frame_ids = [str(frame.id) for frame in listed_frames(site.forward_stack or site.stack)]
+    frame_ids = [str(frame.id) for frame in reversed(telling[:LISTED_FRAMES])]
     return Execution(
         op_type=site.op_type,
         graph_id=site.graph_id,
@@ -33,15 +34,15 @@ def encode_site(site: Site, mode: Mode) -> bytes:
     ).SerializeToString()
 
 
-def listed_frames(stack: Stack) -> list[Frame]:
-    """The few frames that say most, outermost first: the innermost of all, the user's, and a library's model."""
+def telling_frames(own_frames: Sequence[Frame], of_outer: Sequence[Frame]) -> list[Frame]:
+    """The few frames of a stack that say most, going outwards: the innermost, the user's, and a library's model."""
     chosen: list[Frame] = []
     libraries = 0
-    for frame in stack.outwards():
+    for frame in [*reversed(own_frames), *of_outer]:
         libraries += frame.owner is _LIBRARY
         if not chosen or frame.owner is _USER or (frame.owner is _LIBRARY and libraries <= LISTED_LIBRARY_FRAMES):
             chosen.append(frame)
-    return chosen[:LISTED_FRAMES][::-1]
+    return chosen[: LISTED_FRAMES + LISTED_LIBRARY_FRAMES]  # With some to spare, for a stack that continues it.
 
 
 @lru_cache(maxsize=1024)  # In a run that stays NaN, the same counts come again and again.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from eagerdbg.log import standard
 from eagerdbg.log.code import Code, ReadLines, valid_text
-from eagerdbg.log.entries import Detail, Site, Spec, Stack, Tensor, Text
+from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack, Tensor, Text
 from eagerdbg.log.executions import Batch, encode
 from eagerdbg.log.framing import frame
 from eagerdbg.log.layout import CHECKED, MAX_COUNT, NONFINITE, NOTE_PACKERS, NOTE_TABLES, OUTPUT, row_codes
@@ -28,7 +28,6 @@ _REMEMBERED_TEXTS = 1 << 12
 _REMEMBERED_SPECS = 1 << 15
 
 _GATHERED_AT_ONCE = 1 << 8  # Executions.
-_ENCODED_AT_ONCE = 1 << 12
 _TYPICAL_RECORD_BYTES = 200
 _HEALTH = CHECKED | NONFINITE
 _pack_output = struct.Struct("<" + row_codes(OUTPUT)).pack
@@ -48,7 +47,7 @@ class Writer:
         self._unencoded = 0  # How many executions are in those.
         self._rows: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._code = Code(self.streams, read_lines)
-        self._stacks: set[int] = set()
+        self._stacks: dict[int, list[Frame]] = {}  # With their telling frames.
         self._texts: set[int] = set()
         self._sites: dict[int, bytes] = {}
         self._finite_outputs: dict[int, bytes] = {}  # By spec.
@@ -82,8 +81,6 @@ class Writer:
         outputs: Sequence[Sequence[Tensor]],
     ) -> None:
         """`add_execution` for many, by column. An op with no forward op is its own."""
-        if self._unencoded >= _ENCODED_AT_ONCE:
-            self._encode()
         text_ids = [text.id for text in arguments]
         if not self._texts.issuperset(text_ids):
             for text in dict.fromkeys(arguments):
@@ -102,7 +99,9 @@ class Writer:
             encoded_sites=[encoded_sites.get(site.id) or self._define_site(site) for site in sites],
             input_ids=array("q", [tensor.id for tensor in chain.from_iterable(inputs)]),
             output_ids=array("q", [tensor.id for tensor in results]),
-            output_rows=b"".join([_pack_output(each.storage, each.norm, each.spec.id, each.flags) for each in results]),
+            output_rows=bytearray().join(
+                [_pack_output(each.storage, each.norm, each.spec.id, each.flags) for each in results]
+            ),
             encoded_summaries=[
                 (each.flags & _HEALTH == CHECKED and each.detail is None and finite_outputs.get(each.spec.id))
                 or self._encode_summary(each)
@@ -120,7 +119,9 @@ class Writer:
 
     def _encode(self) -> None:
         if self._batches:
-            self.streams.buffers["execution"] += encode(self._batches)
+            records, buffers = encode(self._batches), self.streams.buffers
+            # A copy of this size would be fresh memory, which is slow to touch.
+            buffers["execution"] = buffers["execution"] + records if buffers["execution"] else records
             self._batches, self._unencoded = [], 0
 
     def add_seen(self, tensor: Tensor, index: int, step: int, stack: Stack, arrival: int) -> None:
@@ -130,6 +131,13 @@ class Writer:
         self.add_row("seen", tensor.id, *summary, index, step, self.define_stack(stack), arrival)
         if tensor.detail is not None:
             self._add_detail(tensor.id, tensor.detail)
+
+    def add_marks(
+        self, tensors: Sequence[Tensor], names: Sequence[Text | None], index: int, step: int, stack: Stack, role: int
+    ) -> None:
+        rows, pack, stack_id = self._rows["marks"], NOTE_PACKERS["marks"], self.define_stack(stack)
+        for tensor, name in zip(tensors, names, strict=True):
+            rows += pack(tensor.id, index, step, self.define_text(name) if name else 0, stack_id, role)
 
     def add_row(self, table: str, *columns: float) -> None:
         self._rows[table] += NOTE_PACKERS[table](*columns)
@@ -149,7 +157,7 @@ class Writer:
 
     @property
     def buffered_bytes(self) -> int:
-        return len(self.streams.buffers["execution"]) + len(self.streams.buffers["values"])
+        return self._unencoded * _TYPICAL_RECORD_BYTES + len(self.streams.buffers["values"])
 
     @property
     def total_bytes(self) -> int:
@@ -187,7 +195,7 @@ class Writer:
             frame_ids = [*map(self._code.define, link.own_frames)]
             outer = link.outer.id if link.outer else 0
             self.notes.stacks.add(id=link.id, outer=outer, frame_ids=frame_ids, module=valid_text(link.module))
-            self._stacks.add(link.id)
+            self._stacks[link.id] = standard.telling_frames(link.own_frames, self._stacks.get(outer, ()))
         return stack.id
 
     def _define_site(self, site: Site) -> bytes:
@@ -198,7 +206,7 @@ class Writer:
             derivative=site.derivative, graph_id=site.graph_id, thread=valid_text(site.thread),
             differentiable=site.differentiable,
         )  # fmt: skip
-        encoded = self._sites[site.id] = standard.encode_site(site, self._mode)
+        encoded = self._sites[site.id] = standard.encode_site(site, self._stacks[forward_stack or stack], self._mode)
         return encoded
 
     def _define_spec(self, spec: Spec) -> None:

@@ -21,11 +21,19 @@ class Definitions:
         self.site = lru_cache(maxsize=1 << 17)(self._new_site)
 
     def call(self, site: Site, arguments: dict[str, Any]) -> Call:
-        """`arguments` is plain data by parameter name, with `{"operand": n}` standing for the op's n-th input."""
+        return self.call_with(site, *self.arguments(arguments))
+
+    def arguments(self, arguments: dict[str, Any]) -> tuple[Text, int]:
+        """Their text, and the flags of the non-finite numbers in them.
+
+        They are plain data by parameter name, with `{"operand": n}` standing for the op's n-th input.
+        """
         text = _encode_json(arguments)
-        constants = constant_kinds(arguments) if "NaN" in text or "Infinity" in text else 0
+        return self.text(text), constant_kinds(arguments) if "NaN" in text or "Infinity" in text else 0
+
+    def call_with(self, site: Site, arguments: Text, constants: int) -> Call:
         operation = Operation(common_name(site.op_type), site.phase == "backward", constants)
-        return Call(site, self.text(text), operation, operation.name in FINITENESS_TESTS)
+        return Call(site, arguments, operation, operation.name in FINITENESS_TESTS)
 
     def _new_text(self, text: str) -> Text:
         return Text(next(self.ids), text)

@@ -46,7 +46,7 @@ from eagerdbg.recorder.retention import Retention
 from eagerdbg.recorder.sources import Sources
 from eagerdbg.recorder.values import INHERITS, PENDING, Value
 
-_BUFFER_BYTES = 1 << 20
+_BUFFER_BYTES = 3 << 18  # Much more, and encoding it takes memory that has to come fresh from the system.
 _ONLY_IF_NONFINITE = {Role.REJECTED, Role.FATAL, Role.LOSS_SCALE}
 _STATE = {Role.PARAMETER, Role.BUFFER}
 
@@ -180,7 +180,7 @@ class Journal:
             self._mark(Mark(value, at, value.home.role, value.home.name))
 
     def _mark(self, mark: Mark) -> None:
-        value, (index, step, stack), role, name = mark
+        value, at, role, name = mark
         if role is Role.LOSS:
             self._step.loss = value.norm
             self._step.flags |= HAS_LOSS
@@ -191,8 +191,7 @@ class Journal:
             self._judge(mark)
         elif role in _ONLY_IF_NONFINITE:
             return
-        name_id = self.writer.define_text(name) if name else 0
-        self.writer.add_row("marks", value.id, index, step, name_id, self.writer.define_stack(stack), role)
+        self.writer.add_marks([value], [name], *at, role)
 
     def _judge(self, mark: Mark) -> None:
         if mark.role is Role.REJECTED:
@@ -204,8 +203,11 @@ class Journal:
             self._evidence.write(capsule, self.writer, harmful=True)
 
     def _update(self, update: Update) -> None:
-        for parameter, gradient in zip(update.parameters, update.gradients, strict=True):
-            self._mark(Mark(gradient, update.at, Role.GRADIENT, parameter.home.name))
+        names = [parameter.home.name for parameter in update.parameters]
+        for gradient, name in zip(update.gradients, names, strict=True):
+            if gradient.flags & NONFINITE:
+                self._judge(Mark(gradient, update.at, Role.GRADIENT, name))
+        self.writer.add_marks(update.gradients, names, *update.at, Role.GRADIENT)
         self._step.gradient_norm = _joint_norm(self._step.gradient_norm, update.gradients)
         self._step.parameter_norm = _joint_norm(self._step.parameter_norm, update.parameters)
         self._step.flags |= HAS_GRADIENTS
@@ -224,4 +226,4 @@ class Journal:
 
 def _joint_norm(norm: float, values: Iterable[Value]) -> float:
     """A finite tensor whose norm is unknown is left out."""
-    return math.hypot(norm, *(value.norm for value in values if value.flags & NONFINITE or not math.isnan(value.norm)))
+    return math.hypot(norm, *[value.norm for value in values if value.flags & NONFINITE or not math.isnan(value.norm)])

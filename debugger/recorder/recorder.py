@@ -2,7 +2,6 @@
 
 import _thread
 import itertools
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -38,8 +37,9 @@ from eagerdbg.recorder.options import Options
 from eagerdbg.recorder.stacks import Stacks
 from eagerdbg.recorder.steps import Steps
 from eagerdbg.recorder.values import Value
+from eagerdbg.text import warn
 
-FLUSH_SECONDS = 0.25
+FLUSH_SECONDS = 0.2
 _LAST_OPS = 16
 _MAX_WAITING = 1 << 15
 
@@ -208,9 +208,13 @@ class Recorder:
         self.journal.take(self.backlog, flush)
 
     def _flush_on_a_timer(self) -> None:
+        """A busy program fills the buffers by itself, and is quicker without a second thread to take turns with."""
         while self.active:
+            streams = self.journal.writer.streams
+            written = streams.written["execution"]
             time.sleep(FLUSH_SECONDS)
-            self.drain(flush=True)
+            if streams.written["execution"] == written:
+                self.drain(flush=True)
 
     def attempt(self, work: Callable[..., Result], *args: Any) -> Result | None:
         """Do some recording, which must not raise into the program."""
@@ -224,7 +228,7 @@ class Recorder:
         """Give up recording, and let the program go on."""
         if self.active:
             reason = describe_error(error)
-            print(f"eagerdbg: recording stopped, and the program goes on: {reason}", file=sys.stderr)
+            warn(f"recording stopped, and the program goes on: {reason}")
             self._end(End(recorder_error=reason))
 
     def close(self, error: str = "") -> None:
@@ -258,7 +262,7 @@ class Recorder:
                 self._hand_over(flush=True, wait=True)
             except Exception as error:
                 if not end.recorder_error:
-                    print(f"eagerdbg: the end of the trace is lost: {describe_error(error)}", file=sys.stderr)
+                    warn(f"the end of the trace is lost: {describe_error(error)}")
             finally:
                 self.journal.close()
 

@@ -43,7 +43,7 @@ class Sources:
         if snapshot is not None and snapshot.variables.get("__spec__") is snapshot.spec:
             with suppress(SyntaxError, ValueError):  # It was saved half-written.
                 return decode_source(snapshot.content).removesuffix("\n").split("\n")
-        return [line.rstrip("\r\n") for line in linecache.getlines(path)]
+        return linecache.getlines(path)
 
 
 def _may_be_edited(path: str) -> bool:

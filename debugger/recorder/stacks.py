@@ -21,7 +21,7 @@ from eagerdbg.recorder.imports import STANDARD_LIBRARY, is_installed
 
 _FRAMEWORKS = {"torch", "numpy", "tensorflow", "keras", "optree"}
 _MODULE_CALL = "__eagerdbg_module_call__"
-_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR  # Their callers change.
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MAX_CALLEES = 1 << 17  # Only code that is generated without end, or a recursion that branches, gets there.
 
 NameModule = Callable[[dict[str, Any], Stack], str]  # From the locals of a module's call, and the caller's stack.
@@ -55,6 +55,7 @@ class Callee:
     caller: Stack
     module: str
     owner: Owner | None  # None for our own code, which is left out.
+    is_resumable: bool  # A generator's callers change, so its frame is never marked.
     name_module: NameModule | None
     stacks: dict[int, Stack] = field(default_factory=dict)  # By the offset of the instruction that is running.
 
@@ -73,34 +74,32 @@ class Stacks:
         self._floor = floor, self._root  # The frame at which a walk ends, and the stack that stands for it.
 
     def capture(self, frame: FrameType | None) -> Stack:
-        if frame is None:
-            return self._root
-        callee = frame.f_trace
-        if type(callee) is Callee and callee.tree is self and (stack := callee.stacks.get(frame.f_lasti)):
-            return stack
+        if frame is not None:
+            callee = frame.f_trace
+            if type(callee) is Callee and callee.tree is self:
+                return callee.stacks.get(frame.f_lasti) or self._describe(callee, frame)
         return self._walk(frame)
 
     def _walk(self, frame: FrameType | None) -> Stack:
-        """Out to the first marked frame, and back in."""
+        """Out to the first frame that is marked, and back in."""
         unmarked = []
         floor, stack = self._floor
-        while frame is not floor:
-            if frame is None:  # Another thread's stack does not reach the floor.
-                stack = self._root
-                break
+        while frame is not floor and frame is not None:
             callee = frame.f_trace
-            if type(callee) is Callee and callee.tree is self:
+            if callee is not None and type(callee) is Callee and callee.tree is self:
                 stack = callee.stacks.get(frame.f_lasti) or self._describe(callee, frame)
                 break
             unmarked.append(frame)
             frame = frame.f_back
+        if frame is None:  # Another thread's stack does not reach the floor.
+            stack = self._root
         may_mark = sys.gettrace() is None
-        for frame in reversed(unmarked):
-            code = frame.f_code
-            callee = self._callees.get((stack, id(code))) or self._new_callee(frame, stack)
+        while unmarked:
+            frame = unmarked.pop()
+            callee = self._callees.get((stack, id(frame.f_code))) or self._new_callee(frame, stack)
             if callee.name_module is not None:
                 callee = self._enter_module(frame, stack, callee.name_module)
-            if may_mark and not code.co_flags & _RESUMABLE and frame.f_trace is None:
+            if may_mark and not callee.is_resumable:
                 frame.f_trace = callee
             stack = callee.stacks.get(frame.f_lasti) or self._describe(callee, frame)
         return stack
@@ -147,10 +146,9 @@ class Stacks:
         if len(self._callees) >= _MAX_CALLEES:
             self._callees.clear()
         code, owner = frame.f_code, None if is_ours(frame) else owner_of(frame)
-        if module is None:
-            callee = Callee(self, code, caller, caller.module, owner, self.module_calls.get(id(code)))
-        else:
-            callee = Callee(self, code, caller, module, owner, None)
+        name_module = self.module_calls.get(id(code)) if module is None else None
+        path = caller.module if module is None else module
+        callee = Callee(self, code, caller, path, owner, bool(code.co_flags & _RESUMABLE), name_module)
         return self._callees.setdefault((caller, id(code) if module is None else module), callee)
 
     def _describe(self, callee: Callee, frame: FrameType) -> Stack:

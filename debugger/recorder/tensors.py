@@ -1,6 +1,7 @@
 """What an adapter talks to: it gives an op's operands and results their values, and records the op."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from enum import Enum
 from functools import partial
@@ -43,6 +44,7 @@ class Tensors:
         self._faults = Faults(recorder, backend, deferral, partial(self._see, arrival=Arrival.CHANGED))
         self.copy_ahead = self._faults.copy_ahead
         self._homes = self.storages.known
+        self._digested: deque[int] = deque(maxlen=8)  # The latest. Some inputs are the same in every step.
         self._checks = recorder.mode.checks_health
         self._profiles = recorder.mode.profiles
         self._keeps_all = recorder.mode is Mode.FULL_TENSOR
@@ -60,17 +62,6 @@ class Tensors:
                 if unfilled.flags & BLANK:  # It is too early to look at the elements.
                     return unfilled
         return self._see(tensor, stack)
-
-    def operands(self, tensors: Sequence[Any], stack: Stack, reads: bool) -> list[Value]:
-        """`operand` for each, with no call for one that is known."""
-        values = []
-        for tensor in tensors:
-            buffer, window = self.backend.locate(tensor)
-            home = self._homes.get(id(buffer))
-            if home is None or (value := home.main) is None or value.window != window:
-                value = home.others.get(window) if home is not None and home.others else None
-            values.append(value or self.operand(tensor, stack, reads))
-        return values
 
     def enter(self, tensor: Any, stack: Stack) -> None:
         """Note that the tensor comes from outside at this place, such as a batch from a worker process."""
@@ -173,11 +164,12 @@ class Tensors:
 
     def add_digest(self, tensor: Any, value: Value, wait: bool = False) -> None:
         """Only with `wait` is a tensor fetched from an accelerator for it."""
-        known = value.detail is not None and value.detail.digest is not None
+        known = value.id in self._digested or (value.detail is not None and value.detail.digest is not None)
         if self._checks and not known and not value.flags & BLANK and (wait or not value.spec.deferred):
             array = self.backend.to_numpy(tensor)
             if array is not None and not array.dtype.hasobject:
                 self.recorder.queue(Digest(value, digest(array)))
+                self._digested.append(value.id)
 
     def _computed(self, tensor: Any, home: Storage, window: Window, spec: MeasuredSpec) -> Value:
         """One cheap reduction, and a closer look only if that is not finite."""

@@ -10,6 +10,7 @@ import torch
 from support import cli, write_script
 
 import eagerdbg
+from eagerdbg.recorder.adapters.pytorch.arguments import Arguments
 from eagerdbg.recorder.tensors import Tensors
 
 PRELUDE = """
@@ -97,11 +98,11 @@ def test_a_vanished_folder_warns_once_and_training_goes_on(tmp_path, capsys):
     assert [line.startswith("eagerdbg: recording stopped") for line in capsys.readouterr().err.splitlines()] == [True]
 
 
-@pytest.mark.parametrize("method", ["operands", "written"])
-def test_a_bug_of_ours_warns_once_and_training_goes_on(tmp_path, capsys, monkeypatch, method):
+@pytest.mark.parametrize(("owner", "method"), [(Arguments, "split"), (Tensors, "written")])
+def test_a_bug_of_ours_warns_once_and_training_goes_on(tmp_path, capsys, monkeypatch, owner, method):
     with eagerdbg.record(tmp_path / "trace"):
         x = torch.ones(1)
-        monkeypatch.setattr(Tensors, method, lambda *args: 1 / 0)
+        monkeypatch.setattr(owner, method, lambda *args: 1 / 0)
         x.add_(1).add_(1)
     assert x == 3
     assert capsys.readouterr().err.count("ZeroDivisionError") == 1

@@ -178,6 +178,14 @@ def test_a_site_says_whether_its_op_joined_the_graph(trace):
     assert [run.trace.execution(index).site.differentiable for index in range(4)] == [False, False, True, False]
 
 
+def test_arguments_that_are_equal_and_not_the_same_stay_apart(trace):
+    x = torch.ones(2, dtype=torch.int64)
+    with eagerdbg.record(trace):
+        _ = x * 0, x * 0.0, x * -0.0, x * False
+    run = eagerdbg.open(trace)
+    assert [repr(run.show(index).arguments["other"]) for index in range(4)] == ["0", "0.0", "-0.0", "False"]
+
+
 def test_batch_norm_writes_its_running_statistics(trace):
     norm = nn.BatchNorm1d(3)
     with eagerdbg.record(trace):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Layout = tuple[str, tuple[int, ...], tuple[int, ...], int]  # As `Backend.describe` gives it.
 
-_vdot = getattr(np.vdot, "__wrapped__", np.vdot)  # Unlike `dot`, it does not warn of overflow.
+vdot = getattr(np.vdot, "__wrapped__", np.vdot)  # Unlike `dot`, it does not warn of overflow.
 
 
 def layout_of(array: NDArray[Any]) -> Layout:
@@ -19,4 +19,4 @@ def layout_of(array: NDArray[Any]) -> Layout:
 def quick_norm(array: NDArray[Any]) -> float:
     """In one pass, so it overflows where the squares do."""
     flat = array.ravel("K")
-    return math.sqrt(_vdot(flat, flat))
+    return math.sqrt(vdot(flat, flat))

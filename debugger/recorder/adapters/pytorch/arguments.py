@@ -5,32 +5,50 @@ from typing import Any
 
 import torch
 
+from eagerdbg.log.entries import Stack
 from eagerdbg.recorder.adapters.pytorch.backend import dtype_name
 from eagerdbg.recorder.adapters.pytorch.members import ORDINARY_TENSORS, PLAIN
 from eagerdbg.recorder.adapters.pytorch.ops import Op
 from eagerdbg.recorder.signatures import DESTINATION, OPERAND, Labelled, by_name
+from eagerdbg.recorder.tensors import Tensors
+from eagerdbg.recorder.values import Value
+
+_NO_TENSORS = {*PLAIN, list}
 
 
-def split_arguments(arguments: Any, operands: list[Any], signature: list[Any]) -> None:
-    """Add the tensors to `operands`, and a hashable stand-in for each argument to `signature`."""
-    for argument in arguments:
-        kind = type(argument)
-        if kind in ORDINARY_TENSORS:
-            operands.append(argument)
-            signature.append(OPERAND)
-        elif kind in PLAIN or argument is DESTINATION:
-            signature.append(argument)
-        elif kind is list and argument and type(argument[0]) is int:
-            signature.append(tuple(argument))
-        elif isinstance(argument, (list, tuple)):
-            inner: list[Any] = []
-            split_arguments(argument, operands, inner)
-            signature.append(tuple(inner))
-        elif isinstance(argument, torch.Tensor):
-            operands.append(argument)
-            signature.append(OPERAND)
-        else:
-            signature.append(f"<{kind.__name__}>")
+class Arguments:
+    def __init__(self, tensors: Tensors) -> None:
+        self._tensors = tensors
+        self._homes = tensors.storages.known
+
+    def split(
+        self, arguments: Any, stack: Stack, reads: bool, operands: list[Any], values: list[Value], signature: list[Any]
+    ) -> None:
+        """Add the tensors to `operands`, their values to `values`, and a hashable stand-in for each to `signature`."""
+        for argument in arguments:
+            kind = type(argument)
+            if kind in ORDINARY_TENSORS or (kind not in _NO_TENSORS and isinstance(argument, torch.Tensor)):
+                try:  # What `Tensors.operand` does for a known tensor, without its calls.
+                    home = self._homes[id(argument.untyped_storage())]
+                    window = argument.storage_offset(), (argument.shape, argument.stride(), argument.dtype)
+                    value = home.main
+                    if value is None or value.window != window:
+                        value = home.others.get(window) if home.others else None
+                except (KeyError, RuntimeError):
+                    value = None
+                values.append(value or self._tensors.operand(argument, stack, reads))
+                operands.append(argument)
+                signature.append(OPERAND)
+            elif kind in PLAIN or argument is DESTINATION:
+                signature.append(argument)
+            elif kind is list and argument and type(argument[0]) is int:
+                signature.append(tuple(argument))
+            elif isinstance(argument, (list, tuple)):
+                inner: list[Any] = []
+                self.split(argument, stack, reads, operands, values, inner)
+                signature.append(tuple(inner))
+            else:
+                signature.append(f"<{kind.__name__}>")
 
 
 def without_destinations(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:

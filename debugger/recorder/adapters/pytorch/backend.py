@@ -7,6 +7,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable, Hashable
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 import xxhash
 from numpy.typing import NDArray
 
-from eagerdbg.recorder.adapters.arrays import quick_norm
+from eagerdbg.recorder.adapters.arrays import quick_norm, vdot
 from eagerdbg.recorder.values import Measure, Window
 
 # All of memory as one buffer, so that NumPy can look at an address in one cheap call.
@@ -33,6 +34,7 @@ _FINGERPRINT_BYTES = 4096
 _PARALLEL_ELEMENTS = 1 << 18  # From here on, PyTorch's threads beat NumPy's one.
 _OPENBLAS_THREADS_FROM = 10_000  # Elements of float64. Its threads would then spin against PyTorch's.
 _HALF_WORD = np.uint32(16)
+_KEPT_ADDRESSES = 32
 _OPAQUE = "opaque"
 _CPU = torch.device("cpu")
 _DISPATCHES_TO_PYTHON = torch._C.DispatchKey.Python
@@ -156,14 +158,18 @@ def _lone_element(kind: Any) -> Measure:
 
 
 def _norm_by_numpy(dtype: np.dtype[Any], count: int) -> Measure:
-    frombuffer, vdot, sqrt = np.frombuffer, getattr(np.vdot, "__wrapped__", np.vdot), math.sqrt
+    arrays: dict[int, NDArray[Any]] = {}  # By address, as the allocator uses the same ones again and again.
 
     def norm(tensor: Any) -> float:
         address = tensor.data_ptr()
-        if not address:
-            return math.nan
-        elements = frombuffer(_MEMORY, dtype, count, address - _BASE)
-        return sqrt(vdot(elements, elements))  # Unlike `dot`, it does not warn of overflow.
+        elements = arrays.get(address)
+        if elements is None:
+            if not address:
+                return math.nan
+            if len(arrays) >= _KEPT_ADDRESSES:
+                arrays.clear()
+            elements = arrays[address] = np.frombuffer(_MEMORY, dtype, count, address - _BASE)
+        return sqrt(vdot(elements, elements))
 
     return norm
 

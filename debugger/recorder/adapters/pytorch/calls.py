@@ -1,12 +1,12 @@
 """Finds the call of an op: all that repeats whenever the same place runs it with the same arguments."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 
-from eagerdbg.log.entries import Site, Stack
+from eagerdbg.log.entries import Site, Stack, Text
 from eagerdbg.recorder.adapters.pytorch import places
 from eagerdbg.recorder.adapters.pytorch.arguments import name_arguments
 from eagerdbg.recorder.adapters.pytorch.ops import Op
@@ -25,7 +25,7 @@ Known = tuple[Call, Observer | None]  # With what else to do after each executio
 
 
 class Context(NamedTuple):
-    """What decides an op's site. The mode makes bare tuples of this form."""
+    """What decides an op's site. The mode puts these fields into a call's key."""
 
     op: Op
     stack: Stack
@@ -45,21 +45,23 @@ class Calls:
     """Those of one thread."""
 
     def __init__(self, recorder: Recorder, training: Training, thread: str) -> None:
-        self.known: dict[tuple[Any, ...], Known] = {}  # By context, then signature, then the names of the keywords.
+        self.known: dict[tuple[Any, ...], Known] = {}  # By signature, then context, then the names of the keywords.
         self._recorder = recorder
         self._training = training
         self.thread = thread
         self._places = places.Places()
         self._sites: dict[tuple[Any, ...], tuple[Site, Observer | None]] = {}  # By context.
+        self._arguments = lru_cache(maxsize=1 << 10)(self._describe_arguments)  # Layers share them.
         self._variants: Counter[Site] = Counter()
         self._passing: defaultdict[str, deque[tuple[Any, ...]]] = defaultdict(deque)
 
-    def add(self, context: tuple[Any, ...], signature: Sequence[Any], keywords: Sequence[str], node: Any) -> Known:
+    def add(self, key: tuple[Any, ...], argument_count: int, keywords: tuple[str, ...], node: Any) -> Known:
+        signature, context = key[:argument_count], key[argument_count : len(key) - len(keywords)]
         if context not in self._sites:
             self._sites[context] = self._describe(Context(*context), node)
         site, observer = self._sites[context]
-        key = context, *signature, *keywords
-        call = self._recorder.definitions.call(site, name_arguments(context[0], signature, keywords))
+        arguments = self._arguments(context[0], signature, keywords, repr(signature))
+        call = self._recorder.definitions.call_with(site, *arguments)
         self.known[key] = call, observer
         self._variants[site] += 1
         if self._variants[site] > _LASTING_VARIANTS:
@@ -68,6 +70,12 @@ class Calls:
             if len(passing) > _PASSING_VARIANTS[site.phase]:
                 self.known.pop(passing.popleft(), None)
         return call, observer
+
+    def _describe_arguments(
+        self, op: Op, signature: tuple[Any, ...], keywords: tuple[str, ...], spelling: str
+    ) -> tuple[Text, int]:
+        """`spelling` makes the cache tell 1 from 1.0, and 0.0 from -0.0."""
+        return self._recorder.definitions.arguments(name_arguments(op, signature, keywords))
 
     def _describe(self, context: Context, node: Any) -> tuple[Site, Observer | None]:
         place, name = self._places.of(context.stack), common_name(context.op.name)

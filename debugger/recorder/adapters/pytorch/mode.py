@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from eagerdbg.recorder.adapters.pytorch.arguments import split_arguments, without_destinations
+from eagerdbg.recorder.adapters.pytorch.arguments import Arguments, without_destinations
 from eagerdbg.recorder.adapters.pytorch.autograd import ForwardOps
 from eagerdbg.recorder.adapters.pytorch.calls import Calls, unrecorded
 from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
@@ -43,6 +43,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self.recorder = tensors.recorder
         self.training = training
         self.ops = ops
+        self.arguments = Arguments(tensors)
         self.calls = Calls(self.recorder, training, thread)
         self.forward_ops = ForwardOps()
         self.thread_id = threading.get_ident()
@@ -130,25 +131,26 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         if not recorder.recording:
             return None
 
-        operands: list[Any] = []
-        signature: list[Any] = []
         if op.destinations:
-            split_arguments(without_destinations(op, args, kwargs), operands, signature)
-        else:
-            split_arguments([*args, *kwargs.values()] if kwargs else args, operands, signature)
-        values = self.tensors.operands(operands, stack, op.reads)
+            args = without_destinations(op, args, kwargs)
+        elif kwargs:
+            args = *args, *kwargs.values()
+        operands: list[Any] = []
+        values: list[Value] = []
+        key: list[Any] = []
+        self.arguments.split(args, stack, op.reads, operands, values, key)
 
         node = forward = None
         has_node = _sequence_number() != self.forward_ops.next_number
         if not updating and (node := _current_node()) is not None:
             forward = self.forward_ops.find(node)
-            origin = forward and forward[CALL].site
-            context: tuple[Any, ...] = op, stack, has_node, False, type(node), origin, _grad_enabled()
+            key += op, stack, has_node, False, type(node), forward and forward[CALL].site, _grad_enabled()
         else:
             updating = updating or (training.updates_by_hand and training.is_update_by_hand(operands, values, stack))
-            context = op, stack, has_node, updating
-        key = (context, *signature, *kwargs) if kwargs else (context, *signature)
-        call, observer = self.calls.known.get(key) or self.calls.add(context, signature, [*kwargs], node)
+            key += op, stack, has_node, updating
+        if kwargs:
+            key += kwargs
+        call, observer = self.calls.known.get(tuple(key)) or self.calls.add(tuple(key), len(args), tuple(kwargs), node)
         if observer is unrecorded:
             return None
         copies = self.tensors.copy_ahead(call, operands, values) if op.writes and not updating else None
