@@ -30,10 +30,11 @@ class Arguments:
             if kind in ORDINARY_TENSORS or (kind not in _NO_TENSORS and isinstance(argument, torch.Tensor)):
                 try:  # What `Tensors.operand` does for a known tensor, without its calls.
                     home = self._homes[id(argument.untyped_storage())]
-                    window = argument.storage_offset(), (argument.shape, argument.stride(), argument.dtype)
+                    form = argument.shape, argument.stride(), argument.dtype
                     value = home.main
-                    if value is None or value.window != window:
-                        value = home.others.get(window) if home.others else None
+                    # A form that covers the storage leaves no room for an offset.
+                    if value is None or value.window[1] != form or not value.spec.covers_storage:
+                        value = home.find((argument.storage_offset(), form))
                 except (KeyError, RuntimeError):
                     value = None
                 values.append(value or self._tensors.operand(argument, stack, reads))

@@ -11,7 +11,7 @@ import torch
 
 _FUNCTIONS = """
     add.Tensor sub.Tensor mul.Tensor div.Tensor pow.Tensor_Scalar neg sqrt rsqrt tanh sigmoid relu clone
-    mm bmm addmm t transpose.int permute unsqueeze select.int
+    mm bmm addmm t transpose.int permute unsqueeze select.int detach sum.dim_IntList
 """
 _METHODS = """
     add_.Tensor sub_.Tensor mul_.Tensor div_.Tensor lerp_.Scalar addcmul_ addcdiv_ view expand

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from eagerdbg.recorder.adapters.pytorch.arguments import Arguments, without_destinations
 from eagerdbg.recorder.adapters.pytorch.autograd import ForwardOps
+from eagerdbg.recorder.adapters.pytorch.bindings import binding_for
 from eagerdbg.recorder.adapters.pytorch.calls import Calls, unrecorded
 from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
 from eagerdbg.recorder.adapters.pytorch.ops import Op, Ops
@@ -20,7 +21,7 @@ from eagerdbg.recorder.values import SUSPECT, Value
 _NO_KEYWORDS: dict[str, Any] = {}
 _Tensor = torch.Tensor
 _DETACH = torch.ops.aten.detach.default
-_detach = _DETACH._op
+_detach = binding_for(_DETACH)
 _current_node = torch._C._current_autograd_node
 _sequence_number = torch._C._autograd._get_sequence_nr
 _grad_enabled = torch.is_grad_enabled
@@ -78,7 +79,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             self.recorder.fail(error)
         if before is None:
             return op.run(*args, **kwargs)
-        call, observer, forward, operands, values, copies = before
+        call, observer, forward, _, values, _ = before
 
         try:
             result = op.run(*args, **kwargs) if kwargs else op.run(*args)
@@ -92,15 +93,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
                 value = tensors.made(result, op.effect, values)
             elif op.updates_first and result is args[0]:
                 value = tensors.written(result, values[0])
-            if value is None:
-                made, written = op.results(result, args, kwargs)
-                for tensor in [*made, *written] if op.resizes else ():
-                    tensors.storages.resized(tensor)
-                execution = tensors.record(call, op.effect, operands, values, made, written, forward, copies)
-            elif value.flags & SUSPECT or tensors.looks_at_every_op:
-                execution = tensors.conclude(
-                    call, op.effect, operands, values, (result,), (value,), value.flags, forward, copies
-                )
+            if value is None or value.flags & SUSPECT or tensors.looks_at_every_op:
+                execution = self._after(op, args, kwargs, before, result, value)
             else:
                 execution = self.recorder.backlog.commit(call, forward, values, (value,), value.flags)
             if call.site.differentiable:
@@ -155,6 +149,20 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             return None
         copies = self.tensors.copy_ahead(call, operands, values) if op.writes and not updating else None
         return call, observer, forward if call.site.forward_stack else None, operands, values, copies
+
+    def _after(self, op: Op, args: Any, kwargs: Any, before: _Before, result: Any, value: Value | None) -> Execution:
+        """Record an op that did not simply give one sound tensor. `value` is that of the result, if it has one."""
+        tensors, (call, _, forward, operands, values, copies) = self.tensors, before
+        if value is not None:
+            return tensors.conclude(
+                call, op.effect, operands, values, (result,), (value,), value.flags, forward, copies
+            )
+        if type(result) is float and op.only_returns:  # As from `item`, which optimizers call for each parameter.
+            return tensors.conclude(call, op.effect, operands, values, (), (), 0, forward, None)
+        made, written = op.results(result, args, kwargs)
+        for tensor in [*made, *written] if op.resizes else ():
+            tensors.storages.resized(tensor)
+        return tensors.record(call, op.effect, operands, values, made, written, forward, copies)
 
 
 def _dispatches_itself(kind: Any) -> bool:

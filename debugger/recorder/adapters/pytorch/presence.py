@@ -1,14 +1,28 @@
 """Puts the mode on a thread's stack of dispatch modes, and takes it off."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch._library import simple_registry
 
+from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
 from eagerdbg.recorder.adapters.pytorch.mode import RecordingMode
+from eagerdbg.recorder.patches import replace_attribute
 
 _PYTHON = torch._C.DispatchKey.Python
+
+
+def skip_search_for_rules(undo: ExitStack) -> None:
+    """Before each op, PyTorch looks for a rule registered for the mode, in three calls of Python. Ours has none."""
+    find_rule = simple_registry.find_torch_dispatch_rule
+
+    @never_compiled
+    def find_rule_unless_ours(op: Any, kind: type) -> Any:
+        return None if kind is RecordingMode else find_rule(op, kind)
+
+    replace_attribute(simple_registry, "find_torch_dispatch_rule", find_rule_unless_ours, undo)
 
 
 def _modes() -> list[Any]:

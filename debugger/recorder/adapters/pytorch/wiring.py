@@ -37,6 +37,7 @@ def connect(recorder: Recorder, undo: ExitStack) -> None:
     follow_compilation(recorder.options.eager, undo)
     summaries.stand_aside_for_graph_capture(undo)
     workers.check_batches_from_workers(tensors, undo)
+    presence.skip_search_for_rules(undo)
     undo.callback(presence.remove, mode)
     if recorder.options.watch:
         watcher = training.watcher = ModelWatcher(mode)
