@@ -45,7 +45,7 @@ class Batch(NamedTuple):
     encoded_summaries: list[bytes]
 
 
-def encode(batches: Sequence[Batch]) -> bytearray:
+def encode_batches(batches: Sequence[Batch]) -> bytearray:
     """Framed records. An Execution's fields go in the order: site, summaries, count, ids, columns."""
     batch = Batch(*(reduce(iadd, column, column[0][:0]) for column in zip(*batches, strict=True)))
     inputs, outputs = _Runs(batch.input_counts), _Runs(batch.output_counts)

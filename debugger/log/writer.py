@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from eagerdbg.log import standard
 from eagerdbg.log.code import Code, ReadLines, valid_text
 from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack, Tensor, Text
-from eagerdbg.log.executions import Batch, encode
+from eagerdbg.log.executions import Batch, encode_batches
 from eagerdbg.log.framing import frame
 from eagerdbg.log.layout import CHECKED, MAX_COUNT, NONFINITE, NOTE_PACKERS, NOTE_TABLES, OUTPUT, row_codes
 from eagerdbg.log.streams import Streams
@@ -40,11 +40,11 @@ class Writer:
         self.streams = Streams(folder, run_id, header)
         self.notes = Notes()  # Callers add the rare kinds of note here directly.
         self.next_index = header.first_index
+        self.unencoded = 0  # How many executions wait for `encode`.
         self.devices: dict[str, int] = {}  # Their ids, by name.
         self._mode = Mode(header.mode)
         self._singles: list[tuple[Any, ...]] = []
         self._batches: list[Batch] = []
-        self._unencoded = 0  # How many executions are in those.
         self._rows: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._code = Code(self.streams, read_lines)
         self._stacks: dict[int, list[Frame]] = {}  # With their telling frames.
@@ -108,7 +108,7 @@ class Writer:
                 for each in results
             ],
         )
-        self._unencoded += len(indexes)
+        self.unencoded += len(indexes)
         self._batches += (batch,)  # No call comes between these two lines, so neither can Ctrl-C.
         self.next_index = indexes[-1] + 1
 
@@ -116,13 +116,6 @@ class Writer:
         if self._singles:
             self.add_executions(*zip(*self._singles, strict=True))
             self._singles = []
-
-    def _encode(self) -> None:
-        if self._batches:
-            records, buffers = encode(self._batches), self.streams.buffers
-            # A copy of this size would be fresh memory, which is slow to touch.
-            buffers["execution"] = buffers["execution"] + records if buffers["execution"] else records
-            self._batches, self._unencoded = [], 0
 
     def add_seen(self, tensor: Tensor, index: int, step: int, stack: Stack, arrival: int) -> None:
         if tensor.spec.id not in self._finite_outputs:
@@ -157,22 +150,31 @@ class Writer:
 
     @property
     def buffered_bytes(self) -> int:
-        return self._unencoded * _TYPICAL_RECORD_BYTES + len(self.streams.buffers["values"])
+        return sum(map(len, self.streams.buffers.values())) + self.unencoded * _TYPICAL_RECORD_BYTES
 
     @property
     def total_bytes(self) -> int:
-        return sum(map(self.streams.size, self.streams.buffers)) + self._unencoded * _TYPICAL_RECORD_BYTES
+        return sum(self.streams.written.values()) + self.buffered_bytes
 
     def flush(self) -> None:
+        self.encode()
+        self.streams.flush()
+
+    def encode(self) -> None:
+        """Turn all that was added into records in the streams' buffers."""
         self._gather_singles()
-        self._encode()
+        buffers = self.streams.buffers
         self.notes.rows.update({table: _in_order(table, rows) for table, rows in self._rows.items()})
         if self.notes.ByteSize():
             record, notes = frame(self.notes.SerializeToString()), Notes()
-            self.streams.buffers["notes"] += record
+            buffers["notes"] += record
             self.notes = notes
             self._rows.clear()
-        self.streams.flush()
+        if self._batches:
+            records = encode_batches(self._batches)
+            # A copy of this size would be fresh memory, which is slow to touch.
+            buffers["execution"] = buffers["execution"] + records if buffers["execution"] else records
+            self._batches, self.unencoded = [], 0
         if len(self._texts) > _REMEMBERED_TEXTS:
             self._texts.clear()
         if len(self._finite_outputs) > _REMEMBERED_SPECS:

@@ -46,7 +46,8 @@ from eagerdbg.recorder.retention import Retention
 from eagerdbg.recorder.sources import Sources
 from eagerdbg.recorder.values import INHERITS, PENDING, Value
 
-_BUFFER_BYTES = 3 << 18  # Much more, and encoding it takes memory that has to come fresh from the system.
+_MAX_BUFFERED_BYTES = 8 << 20  # Below this, the program does not wait for the disk.
+_ENCODED_AT_ONCE = 4000  # Executions. Many more would take memory that has to come fresh from the system.
 _ONLY_IF_NONFINITE = {Role.REJECTED, Role.FATAL, Role.LOSS_SCALE}
 _STATE = {Role.PARAMETER, Role.BUFFER}
 
@@ -98,8 +99,10 @@ class Journal:
             events.popleft()
         self._write_executions(backlog, end)
         self.writer.add_rows("frees", [backlog.frees.popleft() for _ in range(len(backlog.frees))])
-        if flush or self.writer.buffered_bytes >= _BUFFER_BYTES:
+        if flush or self.writer.buffered_bytes >= _MAX_BUFFERED_BYTES:
             self.writer.flush()
+        elif self.writer.unencoded >= _ENCODED_AT_ONCE:
+            self.writer.encode()
 
     def _write_executions(self, backlog: Backlog, end: int) -> None:
         """Those before the index `end`. The writer may have some already, if Ctrl-C came in between."""

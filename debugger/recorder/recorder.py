@@ -183,13 +183,16 @@ class Recorder:
             forget()
 
     def drain(self, flush: bool = False, wait: bool = False) -> None:
-        """Hand the queue to the journal. With `wait`, also what is waiting for a device."""
+        """Hand the backlog to the journal. With `wait`, also what is waiting for a device."""
+        self._with_journal(lambda: self._hand_over(flush, wait or len(self.backlog) > _MAX_WAITING))
+
+    def _with_journal(self, work: Callable[[], None]) -> None:
         with self.lock:
             if self._closed or self._held:
                 return
             self._held = True  # A signal handler or a finalizer may run ops in the middle of this.
             try:
-                self._hand_over(flush, wait or len(self.backlog) > _MAX_WAITING)
+                work()
             except Exception as error:
                 self.backlog.clear()
                 self.fail(error)
@@ -208,13 +211,17 @@ class Recorder:
         self.journal.take(self.backlog, flush)
 
     def _flush_on_a_timer(self) -> None:
-        """A busy program fills the buffers by itself, and is quicker without a second thread to take turns with."""
+        """A busy program encodes its own ops, which is quicker than taking turns, and leaves only the disk to us."""
+        due = time.monotonic() + FLUSH_SECONDS
         while self.active:
-            streams = self.journal.writer.streams
-            written = streams.written["execution"]
-            time.sleep(FLUSH_SECONDS)
-            if streams.written["execution"] == written:
+            time.sleep(FLUSH_SECONDS / 4)
+            if self.journal.writer.streams.buffers["execution"]:
+                self._with_journal(lambda: self.journal.writer.streams.flush())
+            elif time.monotonic() >= due:
                 self.drain(flush=True)
+            else:
+                continue
+            due = time.monotonic() + FLUSH_SECONDS
 
     def attempt(self, work: Callable[..., Result], *args: Any) -> Result | None:
         """Do some recording, which must not raise into the program."""
