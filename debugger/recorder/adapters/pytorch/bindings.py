@@ -22,9 +22,9 @@ def _bindings(owner: object, overloads: str) -> dict[str, Any]:
     return {f"aten::{overload}": getattr(owner, overload.partition(".")[0]) for overload in overloads.split()}
 
 
-_BINDINGS = _bindings(torch._C._VariableFunctions, _FUNCTIONS) | _bindings(torch._C.TensorBase, _METHODS)
+BINDINGS = _bindings(torch._C._VariableFunctions, _FUNCTIONS) | _bindings(torch._C.TensorBase, _METHODS)
 
 
 def binding_for(func: Any) -> Callable[..., Any]:
-    binding: Callable[..., Any] = _BINDINGS.get(func.name(), func._op)
+    binding: Callable[..., Any] = BINDINGS.get(func.name(), func._op)
     return binding
