@@ -7,6 +7,7 @@ two plain runs is counted apart. Exits 1 if anything changed.
 import argparse
 import contextlib
 import itertools
+import math
 import sys
 import tempfile
 import warnings
@@ -37,7 +38,9 @@ def run_sample(op, sample):
         roots = [result for result in results if result.requires_grad and result.layout is torch.strided]
         if roots and leaves:
             seeds = [torch.randn_like(root) for root in roots]
-            results += tensors_in(torch.autograd.grad(roots, leaves, seeds, allow_unused=True))
+            for scale in (1, -1, math.inf):  # Some ways of masking a gradient differ only in -0.0, or in inf * 0.
+                scaled = [seed * scale for seed in seeds]
+                results += tensors_in(torch.autograd.grad(roots, leaves, scaled, retain_graph=True, allow_unused=True))
     except Exception as error:
         return type(error)
     return [bits(result) for result in results]

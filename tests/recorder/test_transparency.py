@@ -266,6 +266,15 @@ def test_the_program_is_unchanged(tmp_path, program, options):
     assert eagerdbg.open(tmp_path / "trace").info().losses == []
 
 
+@pytest.mark.parametrize("reduce", [torch.max, torch.min, torch.median, torch.nanmedian])
+def test_the_elements_that_a_reduction_passes_over_get_no_gradient(tmp_path, reduce):
+    x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    (plain,) = torch.autograd.grad(reduce(x), x, torch.tensor(-torch.inf))
+    with eagerdbg.record(tmp_path / "trace"):
+        (recorded,) = torch.autograd.grad(reduce(x), x, torch.tensor(-torch.inf))
+    assert repr(recorded) == repr(plain)
+
+
 def test_everything_is_undone(tmp_path):
     def state():
         owners = [torch.Tensor, nn.Module, threading.Thread, torch.autograd, torch.amp.GradScaler, torch._tensor_str]

@@ -41,6 +41,10 @@ _FORWARD_DIFFERS: dict[str, Test] = {
 _BACKWARD_DIFFERS: dict[str, Test] = {
     "prod": _always,
     "prod.dim_int": _always,
+    "max": _always,
+    "min": _always,
+    "median": _always,
+    "nanmedian": _always,
     "cumprod": _is_complex,
     "masked_fill.Tensor": _always,
     "masked_fill_.Tensor": _always,
