@@ -58,7 +58,8 @@ def distribution_rejects_its_mean():
 
     def loss(step):
         x = (batch(step, 2, -9.0) + 6).log()  # cause
-        return -torch.distributions.Normal(model(x), 1.0).log_prob(torch.zeros(8, 1)).mean()
+        normal = torch.distributions.Normal(model(x), 1.0, validate_args=True)  # Compiling turns the default off.
+        return -normal.log_prob(torch.zeros(8, 1)).mean()
 
     train(model, loss)
 
