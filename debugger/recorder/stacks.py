@@ -99,7 +99,7 @@ class Stacks:
             callee = self._callees.get((stack, id(frame.f_code))) or self._new_callee(frame, stack)
             if callee.name_module is not None:
                 callee = self._enter_module(frame, stack, callee.name_module)
-            if may_mark and not callee.is_resumable:
+            if may_mark and not callee.is_resumable and frame.f_trace is None:
                 frame.f_trace = callee
             stack = callee.stacks.get(frame.f_lasti) or self._describe(callee, frame)
         return stack

@@ -1,6 +1,8 @@
 """The path that an accelerator takes, with the CPU standing in for it."""
 
+import _thread
 import runpy
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from support import ROOT
 
 import eagerdbg
 from eagerdbg.log.layout import NONFINITE
+from eagerdbg.recorder.adapters.pytorch import presence
 from eagerdbg.recorder.options import Options
 from eagerdbg.recorder.recording import Recording
 
@@ -64,3 +67,20 @@ def test_stopping_waits_for_the_summaries_before_an_update(tmp_path, device):
         weight.sqrt().sum().backward()
         optimizer.step()
     assert weight.tolist() == [0, 0]
+
+
+def test_an_op_on_a_devices_own_thread_does_not_upset_the_count_of_nodes(tmp_path):
+    def on_device_thread(mode):
+        presence.install(mode)  # As autograd hands it to the thread of an accelerator.
+        total.neg()
+        presence.remove(mode)
+        done.release()
+
+    weight, total, done = torch.ones(2, requires_grad=True), torch.zeros(2), threading.Semaphore(0)
+    with eagerdbg.record(tmp_path / "trace"):
+        weight.exp()
+        _thread.start_new_thread(on_device_thread, (presence.active_mode(),))
+        done.acquire()
+        total += 1
+    trace = eagerdbg.open(tmp_path / "trace").trace
+    assert [trace.execution(index).site.differentiable for index in range(3)] == [True, False, False]

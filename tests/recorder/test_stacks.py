@@ -73,6 +73,14 @@ def test_a_debugger_sees_every_line_and_the_stacks_stay_right(stacks):
     assert all(captured == reported for captured, reported in found)
 
 
+def test_a_debugger_that_has_paused_keeps_its_frames(stacks):
+    frame = sys._getframe()
+    previous, frame.f_trace = frame.f_trace, print
+    captured, reported = here(stacks)
+    found, frame.f_trace = frame.f_trace, previous
+    assert (found, captured) == (print, reported)
+
+
 def test_no_mark_outlives_a_recording(tmp_path):
     before = sys._getframe().f_trace
     with eagerdbg.record(tmp_path / "trace"):

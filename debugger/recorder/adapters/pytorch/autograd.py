@@ -1,5 +1,6 @@
 """Ties each backward node to the forward op that made it, by autograd's sequence numbers."""
 
+import threading
 from typing import Any
 
 import torch
@@ -17,10 +18,19 @@ class ForwardOps:
 
     def __init__(self) -> None:
         self.next_number: int = _sequence_number()
+        self._thread = threading.get_ident()  # The one whose count that is.
+        self._other_threads: dict[int, int] = {}
         self._step = 0
         self._current: dict[int, Execution] = {}
         self._previous: dict[int, Execution] = {}
         self._expired: dict[int, Execution] = {}
+
+    def has_new_nodes(self) -> bool:
+        """Whether this thread has numbered any since the last `add`. An accelerator's backward pass has its own."""
+        if (thread := threading.get_ident()) != self._thread:
+            self._other_threads[self._thread] = self.next_number
+            self._thread, self.next_number = thread, self._other_threads.get(thread, 0)
+        return bool(_sequence_number() != self.next_number)
 
     def add(self, execution: Execution, most: int = _MAX_UNSEEN_NODES) -> None:
         """Autograd numbers an op's node just before dispatching it, so all the new numbers are this op's."""

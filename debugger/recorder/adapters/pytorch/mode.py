@@ -135,7 +135,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self.arguments.split(args, stack, op.reads, operands, values, key)
 
         node = forward = None
-        has_node = _sequence_number() != self.forward_ops.next_number
+        has_node = _sequence_number() != self.forward_ops.next_number and self.forward_ops.has_new_nodes()
         if not updating and (node := _current_node()) is not None:
             forward = self.forward_ops.find(node)
             key += op, stack, has_node, False, type(node), forward and forward[CALL].site, _grad_enabled()

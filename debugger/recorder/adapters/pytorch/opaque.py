@@ -51,7 +51,8 @@ class _Opaque:
         )
         call = recorder.definitions.call(site, {"operands": [{"operand": n} for n in range(len(self.values))]})
         execution = self.mode.tensors.record(call, Effect.COMPUTES, self.operands, self.values, made, written, forward)
-        self.mode.forward_ops.add(execution, _MAX_NODES)
+        if self.mode.forward_ops.has_new_nodes():
+            self.mode.forward_ops.add(execution, _MAX_NODES)
         return execution
 
 
