@@ -40,4 +40,4 @@ def test_is_among(keys, others):
 def test_sums_of_groups_wrap_around(groups):
     counts = np.array([len(group) for group in groups], int)
     keys = column([key for group in groups for key in group])
-    assert sum_by_group(keys, np.cumsum(counts) - counts, counts).tolist() == [sum(group) % 2**64 for group in groups]
+    assert sum_by_group(keys, counts).tolist() == [sum(group) % 2**64 for group in groups]

@@ -2,16 +2,19 @@
 
 Each round gives the nodes that are still single a key, and pairs those with equal keys. The keys go from the most
 telling to the least. A round is one sort, so the time does not depend on how much was inserted or moved.
+Most nodes find their partner in their own step, so the first rounds take a few steps at a time.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.flow import Flow, own_code
-from eagerdbg.analysis.diff.keys import mix, pair_up, take_or
+from eagerdbg.analysis.diff.keys import distinct, in_blocks, mix, pair_up, sum_by_group, take_or
 from eagerdbg.families import works_on_lists
 from eagerdbg.log.layout import VIEW
 from eagerdbg.trace.columns import Column
@@ -30,6 +33,10 @@ class Side:
     partner: Column  # The other run's node, or -1.
     same_code: Column  # Whether its partner comes from the same text.
 
+    def single(self, nodes: Column | slice = slice(None)) -> Column:
+        """Whether each is without a partner, in a step that both traces hold."""
+        return (self.partner[nodes] < 0) & self.compared[nodes]
+
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
@@ -42,17 +49,27 @@ class Alignment:
 def align(a: Flow, b: Flow, exact: bool) -> Alignment:
     contents = {flow: flow.content(exact) for flow in (a, b)}
     offset = _step_offset(_weights_in_use(a, contents[a]), _weights_in_use(b, contents[b]))
-    steps = np.intersect1d(_sound_steps(a), _sound_steps(b) + offset)
-    sides = [
-        Side(flow, step, np.isin(step, steps), np.full(len(flow), -1), np.zeros(len(flow), bool))
-        for flow, step in ((a, a.step), (b, b.step + offset))
-    ]
-    ours, theirs = (_Keys(side, contents[side.flow]) for side in sides)
-    _pair_in_rounds(ours, theirs)
-    for keys, other in ((ours, theirs), (theirs, ours)):
-        paired = np.flatnonzero(keys.side.partner >= 0)
-        keys.side.same_code[paired] = keys.line[paired] == other.line[keys.side.partner[paired]]
-    return Alignment(ours.side, theirs.side, offset, steps)
+    steps = np.intersect1d(distinct(_sound_steps(a)), distinct(_sound_steps(b)).astype(np.int64) + offset)
+    their_step = b.step.astype(np.int64) + offset if offset else b.step
+    sides = _unpaired(a, a.step, steps, b), _unpaired(b, their_step, steps, a)
+    ours, theirs = (_Terms(side, contents[side.flow]) for side in sides)
+    for our_nodes, their_nodes in _by_steps(*sides):
+        _pair_within_steps(_Keys(ours, our_nodes), _Keys(theirs, their_nodes))
+    _pair_the_rest(*(_Keys(terms, np.flatnonzero(terms.side.single())) for terms in (ours, theirs)))
+    return Alignment(*sides, offset, steps)
+
+
+def _unpaired(flow: Flow, step: Column, common_steps: Column, other: Flow) -> Side:
+    compared = in_blocks(len(flow), bool, lambda block: np.isin(step[block], common_steps))
+    return Side(flow, step, compared, np.full(len(flow), -1, other.position_type), np.zeros(len(flow), bool))
+
+
+def _by_steps(a: Side, b: Side) -> Iterator[tuple[Column, Column]]:
+    """The nodes of both runs, in blocks of the same whole steps."""
+    orders = {side: np.argsort(side.step, kind="stable") for side in (a, b)}
+    cuts = np.unique([side.step[order[block.start]] for side, order in orders.items() for block in blocks(len(order))])
+    ours, theirs = (np.split(order, side.step.searchsorted(cuts, sorter=order)) for side, order in orders.items())
+    return zip(ours, theirs, strict=True)
 
 
 def _sound_steps(flow: Flow) -> Column:
@@ -60,38 +77,78 @@ def _sound_steps(flow: Flow) -> Column:
     if flow.trace.complete:
         return flow.step
     lost = flow.by_site(lambda site: site.op_type == "<unknown>")
-    lost |= flow.any_result(flow.by_spec(lambda spec: spec.dtype == "unknown", bool))
+    lost |= flow.any_result(flow.by_spec(lambda spec: spec.dtype == "unknown", bool)[:])
     return flow.step[flow.step < flow.step[lost].min()] if lost.any() else flow.step
 
 
+class _Terms:
+    """What can be said of the nodes and tensors of one run, in terms that mean the same in the other."""
+
+    def __init__(self, side: Side, content: Column) -> None:
+        self.side, self.content = side, content
+        flow = side.flow
+        self.call = flow.site_keys(_whole_call)
+        self.line = flow.site_keys(lambda site: (_op(site), own_code(site.stack)[-1:]))
+        self.module = flow.site_keys(lambda site: site.stack.module)
+        self.op = flow.site_keys(_op)
+        self.visits_parameters = flow.in_phase("backward", "optimizer")
+        self.name = flow.name_keys()
+
+
 class _Keys:
-    """What can be said of each node of one run, in terms that mean the same in the other."""
+    """The keys of some nodes of one run. Those that take work are computed when a round first needs them."""
 
     sources: Column  # These three are set by `_describe_neighbours`.
     has_sources: Column
     after: Column
 
-    def __init__(self, side: Side, content: Column) -> None:
-        self.side = side
-        flow = side.flow
-        self.step = side.step
-        self.call = flow.site_keys(_whole_call)
-        self.line = flow.site_keys(lambda site: (_op(site), own_code(site.stack)[-1:]))
-        self.module = flow.site_keys(lambda site: site.stack.module)
-        self.op = flow.site_keys(_op)
-        self.shapes = flow.over_results(flow.shape_key)
-        self.operands = flow.over_operands(content)
-        self.values = mix(self.operands, flow.over_results(content))
-        self.has_values = flow.any_result(content > 0)
-        self.has_operands = self.operands > 0
-        self.visits_parameters = flow.in_phase("backward", "optimizer")
-        self.names = flow.over_results(flow.name_key) + flow.over_operands(flow.name_key)
+    def __init__(self, terms: _Terms, nodes: Column) -> None:
+        self.terms, self.nodes = terms, nodes
+        self.side, self.flow = terms.side, terms.side.flow
+        self.step = self.side.step[nodes]
+        self.call, self.line, self.module, self.op = (
+            keys[nodes] for keys in (terms.call, terms.line, terms.module, terms.op)
+        )
+        self.visits_parameters = terms.visits_parameters[nodes]
+        self.result_list, self.operand_list = self.flow.all_results(nodes), self.flow.all_operands(nodes)
 
-    def mixed(self, fields: str, nodes: Column) -> Column:
-        return mix(*(getattr(self, name)[nodes] for name in fields.split()))
+    def over_results(self, keys: Column) -> Column:
+        return sum_by_group(keys, self.flow.result_count[self.nodes])
+
+    def over_operands(self, keys: Column) -> Column:
+        return sum_by_group(keys, self.flow.operand_count[self.nodes])
+
+    @cached_property
+    def shapes(self) -> Column:
+        return self.over_results(self.flow.shape_key[self.result_list])
+
+    @cached_property
+    def names(self) -> Column:
+        name = self.terms.name
+        return self.over_results(name[self.result_list]) + self.over_operands(name[self.operand_list])
+
+    @cached_property
+    def operands(self) -> Column:
+        return self.over_operands(self.terms.content[self.operand_list])
+
+    @cached_property
+    def values(self) -> Column:
+        return mix(self.operands, self.over_results(self.terms.content[self.result_list]))
+
+    @cached_property
+    def has_operands(self) -> Column:
+        return self.operands > 0
+
+    @cached_property
+    def has_values(self) -> Column:
+        return self.over_results(self.terms.content[self.result_list] > 0) > 0
+
+    def mixed(self, fields: str, positions: Column) -> Column:
+        return mix(*(getattr(self, name)[positions] for name in fields.split()))
 
     def single(self, only: str = "") -> Column:
-        mask = (self.side.partner < 0) & self.side.compared
+        """Positions in `nodes`."""
+        mask = self.side.single(self.nodes)
         return np.flatnonzero(mask & getattr(self, only) if only else mask)
 
 
@@ -105,17 +162,25 @@ def _whole_call(site: Site) -> Hashable:
     return _op(site), site.derivative, site.stack.module, own_code(site.stack), own_code(site.own_stack), innermost
 
 
-def _pair_in_rounds(a: _Keys, b: _Keys) -> None:
-    def pair(fields: str, only: str = "", evenly: bool = True) -> int:
-        """Pair the single nodes that agree in these fields of `_Keys`. `only` names a field that selects among them."""
-        ours, theirs = a.single(only), b.single(only)
-        first, second = pair_up(a.mixed(fields, ours), b.mixed(fields, theirs), evenly)
-        a.side.partner[ours[first]], b.side.partner[theirs[second]] = theirs[second], ours[first]
-        return len(first)
+def _unfinished(a: _Keys, b: _Keys) -> bool:
+    return all(keys.side.single(keys.nodes).any() for keys in (a, b))
 
-    def unfinished() -> bool:
-        return bool(len(a.single()) and len(b.single()))
 
+def _pair(a: _Keys, b: _Keys, fields: str, only: str = "", evenly: bool = True) -> int:
+    """Pair the single nodes that agree in these fields of `_Keys`. `only` names a field that selects among them."""
+    if not _unfinished(a, b):
+        return 0
+    ours, theirs = a.single(only), b.single(only)
+    first, second = pair_up(a.mixed(fields, ours), b.mixed(fields, theirs), evenly)
+    ours, theirs = ours[first], theirs[second]
+    our_nodes, their_nodes = a.nodes[ours], b.nodes[theirs]
+    a.side.partner[our_nodes], b.side.partner[their_nodes] = their_nodes, our_nodes
+    a.side.same_code[our_nodes] = b.side.same_code[their_nodes] = a.line[ours] == b.line[theirs]
+    return len(first)
+
+
+def _pair_within_steps(a: _Keys, b: _Keys) -> None:
+    pair = partial(_pair, a, b)
     # The order in which parameters are visited means nothing. The order of batches and of random draws does.
     pair("step call shapes names values", only="visits_parameters", evenly=False)
     pair("step call shapes names", only="visits_parameters")
@@ -126,9 +191,13 @@ def _pair_in_rounds(a: _Keys, b: _Keys) -> None:
     pair("step module line")
     pair("step op values", only="has_values", evenly=False)
     pair("step op operands", only="has_operands")
+
+
+def _pair_the_rest(a: _Keys, b: _Keys) -> None:
+    pair = partial(_pair, a, b)
     pair("op values", only="has_values")
     for _ in range(_FLOW_ROUNDS):
-        if not unfinished():
+        if not _unfinished(a, b):
             return
         _describe_neighbours(a, b)
         if not pair("step op sources", only="has_sources") + pair("step call after", evenly=False):
@@ -142,14 +211,13 @@ def _pair_in_rounds(a: _Keys, b: _Keys) -> None:
 
 def _describe_neighbours(a: _Keys, b: _Keys) -> None:
     """Name paired nodes by their number in A, and say which of them feed each node and which one ran last before it."""
-    numbers = np.where(a.side.partner >= 0, np.arange(len(a.step)), -1), b.side.partner
+    numbers = np.where(a.side.partner >= 0, np.arange(len(a.flow)), -1), b.side.partner
     for keys, number in zip((a, b), numbers, strict=True):
-        flow = keys.side.flow
-        source = take_or(number, flow.producer, -1)
-        keys.sources = flow.over_operands(np.where(source >= 0, mix(source), np.uint64(0)))
+        source = take_or(number, keys.flow.producer[keys.operand_list], -1)
+        keys.sources = keys.over_operands(np.where(source >= 0, mix(source), np.uint64(0)))
         keys.has_sources = keys.sources > 0
         latest = np.maximum.accumulate(np.where(number >= 0, np.arange(len(number)), -1))
-        keys.after = take_or(number, latest, -1)
+        keys.after = take_or(number, latest[keys.nodes], -1)
 
 
 class _Weights(NamedTuple):
@@ -168,14 +236,14 @@ def _step_offset(ours: _Weights, theirs: _Weights) -> int:
 
 def _weights_in_use(flow: Flow, content: Column) -> _Weights:
     nodes = np.flatnonzero(flow.in_phase("forward"))
-    tensors = flow.all_operands(nodes)
-    steps = np.repeat(flow.step[nodes], flow.operand_count[nodes])
-    telling = (flow.is_state & (flow.flags & VIEW == 0) & (content > 0) & (flow.size > 1))[tensors]
+    tensors, steps = flow.all_operands(nodes), np.repeat(flow.step[nodes], flow.operand_count[nodes])
+    telling = (flow.is_state & (flow.flags & VIEW == 0) & (content > 0))[tensors] & (flow.size[tensors] > 1)
+    tensors, steps = tensors[telling], steps[telling]
     # An evaluation after an update belongs to that update's step, and reads the weights of the next.
     made = flow.producer[tensors]
     steps += (flow.step[made] == steps) & flow.in_phase("optimizer")[made]
-    values, first = np.unique(content[tensors[telling]], return_index=True)
-    return _Weights(values, steps[telling][first])
+    values, first = np.unique(content[tensors], return_index=True)
+    return _Weights(values, steps[first])
 
 
 def _lead(early: _Weights, late: _Weights) -> int:

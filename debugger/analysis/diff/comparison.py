@@ -1,10 +1,11 @@
 """Two aligned runs, with the verdict on each pair of results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
 
+from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.alignment import Side, align
 from eagerdbg.analysis.diff.evidence import Evidence, Match, Tolerance
 from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
@@ -22,18 +23,30 @@ class Comparison:
         self.evidence = Evidence(self.a, self.b, tolerance)
         self.alignment = align(self.a, self.b, self.evidence.exact)
         self.partner = self.alignment.a.partner
-        self.paired = np.flatnonzero(self.partner >= 0)
-
-        # The results of paired nodes, slot by slot.
-        counts = np.minimum(self.a.result_count[self.paired], self.b.result_count[self.partner[self.paired]])
-        self.ours = spans(self.a.first_result[self.paired], counts)
-        self.theirs = spans(self.b.first_result[self.partner[self.paired]], counts)
+        self.paired = np.arange(len(self.a), dtype=self.a.position_type)[self.partner >= 0]
+        self.ours, self.theirs = self._paired_results()
         self.result_match = self.evidence.match(self.ours, self.theirs)
 
-        self.match = np.where(self.partner >= 0, Match.SAME, Match.ONLY_A).astype(np.uint8)  # By node of A.
+        self.match = np.where(self.partner >= 0, np.uint8(Match.SAME), np.uint8(Match.ONLY_A))  # By node of A.
         for match in (Match.ALIKE, Match.UNSEEN, Match.DIFFERENT):
             self.match[self.a.producer[self.ours[self.result_match == match]]] = match
         self.differs = self.match == Match.DIFFERENT
+
+    def _paired_results(self) -> tuple[Column, Column]:
+        """A's tensors and B's: the results of paired nodes, slot by slot."""
+        a, b = self.flows
+        ours, theirs = [a.first_result[:0]], [b.first_result[:0]]
+        for nodes, partners in self.pairs():
+            counts = np.minimum(a.result_count[nodes], b.result_count[partners])
+            ours.append(spans(a.first_result[nodes], counts).astype(a.position_type))
+            theirs.append(spans(b.first_result[partners], counts).astype(b.position_type))
+        return np.concatenate(ours), np.concatenate(theirs)
+
+    def pairs(self) -> Iterator[tuple[Column, Column]]:
+        """The paired nodes of A and their partners, a block at a time."""
+        for block in blocks(len(self.paired)):
+            nodes = self.paired[block].astype(int)
+            yield nodes, self.partner[nodes].astype(int)
 
     def side(self, flow: Flow) -> Side:
         return self.alignment.a if flow is self.a else self.alignment.b
@@ -47,8 +60,7 @@ class Comparison:
 
     def single(self, flow: Flow) -> Column:
         """By node: whether only this run has it, in a step that both traces hold."""
-        side = self.side(flow)
-        return (side.partner < 0) & side.compared
+        return self.side(flow).single()
 
     def marked_in(self, flow: Flow, role: Role, step: int) -> Column:
         """The tensors that had this role in a step, as A counts."""
@@ -70,32 +82,36 @@ class Comparison:
     def error(self) -> Column:
         """By node of A: the largest relative error in its results, or NaN."""
         error = np.where(self.match == Match.SAME, 0.0, np.nan)
-        unequal = (self.result_match != Match.SAME) & (self.a.size[self.ours] == self.b.size[self.theirs])
-        ours, theirs = self.ours[unequal], self.theirs[unequal]
-        np.fmax.at(error, self.a.producer[ours], self.evidence.error(ours, theirs))
+        for block in blocks(len(self.ours)):
+            ours, theirs = self.ours[block], self.theirs[block]
+            unequal = (self.result_match[block] != Match.SAME) & (self.a.size[ours] == self.b.size[theirs])
+            ours, theirs = ours[unequal].astype(int), theirs[unequal].astype(int)
+            np.fmax.at(error, self.a.producer[ours], self.evidence.error(ours, theirs))
         return error
 
     @cached_property
     def settled(self) -> dict[Flow, Column]:
         """By tensor: whether the other run has the same value, however it got there. No difference comes this way."""
         a, b = self.flows
-        contents = {flow: flow.content(self.evidence.exact) for flow in self.flows}
         settled = {flow: flow.blank.copy() for flow in self.flows}
-        for flow, content in contents.items():
-            singles = np.flatnonzero(take_or(self.side(flow).partner < 0, flow.producer, False) & (content > 0))
-            settled[flow][singles] |= is_among(content[singles], contents[self.other(flow)])
+        for flow in self.flows:
+            singles = np.flatnonzero(take_or(self.side(flow).partner < 0, flow.producer, False))
+            if len(singles):
+                own, others = flow.content(self.evidence.exact)[singles], self.other(flow).content(self.evidence.exact)
+                settled[flow][singles] |= (own > 0) & is_among(own, others)
 
         # Norms can agree by design, as after a normalisation, so they count only if all of an op's results agree.
         agreed = (self.result_match == Match.SAME) | (self.match[a.producer[self.ours]] <= Match.ALIKE)
         settled[a][self.ours[agreed]] = settled[b][self.theirs[agreed]] = True
 
         # Paired ops may get equal operands from ops that are no pair.
-        nodes = self.paired[a.operand_count[self.paired] == b.operand_count[self.partner[self.paired]]]
-        ours, theirs = a.all_operands(nodes), b.all_operands(self.partner[nodes])
-        rerouted = take_or(self.partner, a.producer[ours], -1) != b.producer[theirs]
-        ours, theirs = ours[rerouted], theirs[rerouted]
-        agreed = self.evidence.match(ours, theirs) <= Match.ALIKE
-        settled[a][ours[agreed]] = settled[b][theirs[agreed]] = True
+        for nodes, partners in self.pairs():
+            as_many = a.operand_count[nodes] == b.operand_count[partners]
+            ours, theirs = a.all_operands(nodes[as_many]), b.all_operands(partners[as_many])
+            rerouted = take_or(self.partner, a.producer[ours], -1) != b.producer[theirs]
+            ours, theirs = ours[rerouted], theirs[rerouted]
+            agreed = self.evidence.match(ours, theirs) <= Match.ALIKE
+            settled[a][ours[agreed]] = settled[b][theirs[agreed]] = True
         return settled
 
     def ancestors(self, flow: Flow, tensors: Iterable[int], open_: Column) -> Column:

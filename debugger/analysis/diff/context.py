@@ -9,6 +9,7 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting, Setting
 from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.keys import distinct
 from eagerdbg.analysis.diff.outcomes import paired_updates
 from eagerdbg.analysis.wording import line_of_frame, listing
 from eagerdbg.log.layout import Owner
@@ -44,7 +45,7 @@ def _steps(both: Comparison) -> Iterator[str]:
         weights = f"the weights of step {first + abs(offset)} of {earlier.label}"
         yield f"{later.label} starts, in its step {first}, with {weights}"
     for flow in both.flows:
-        if skipped := len(np.unique(flow.step[~both.side(flow).compared])):
+        if skipped := len(distinct(flow.step[~both.side(flow).compared])):
             yield f"{plural(skipped, 'step')} that only {flow.label} holds could not be compared"
 
 
@@ -69,8 +70,10 @@ def _extra_ops(both: Comparison, flow: Flow, end: int | None) -> Iterator[str]:
 
 def _moved_code(both: Comparison) -> Iterator[str]:
     a, b = both.flows
-    numbers = np.unique(a.site_number[both.paired] * len(b.sites) + b.site_number[both.partner[both.paired]])
-    sites = [(a.sites[number // len(b.sites)], b.sites[number % len(b.sites)]) for number in numbers.tolist()]
+    numbers: set[int] = set()
+    for nodes, partners in both.pairs():
+        numbers.update(distinct(a.site_number[nodes].astype(int) * len(b.sites) + b.site_number[partners]).tolist())
+    sites = [(a.sites[number // len(b.sites)], b.sites[number % len(b.sites)]) for number in sorted(numbers)]
     frames = dict.fromkeys((ours.stack.user_frame, theirs.stack.user_frame) for ours, theirs in sites)
     alike = [(ours, theirs) for ours, theirs in frames if ours.code == theirs.code and ours.owner is Owner.USER]
     if files := [f"{ours.file} is {theirs.file}" for ours, theirs in alike if ours.file != theirs.file]:

@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.diff.keys import key_of
+from eagerdbg.analysis.diff.keys import in_blocks, key_of
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.layout import CHECKED, NONFINITE
 from eagerdbg.trace.columns import Column
@@ -57,12 +57,16 @@ class Evidence:
         self._layouts = [flow.by_spec(lambda spec: key_of((spec.strides, spec.device)), np.uint64) for flow in (a, b)]
 
     def match(self, ours: Column, theirs: Column) -> Column:
+        # NumPy widens narrow positions at every use, so it is done once here.
+        return in_blocks(len(ours), np.uint8, lambda at: self._match(ours[at].astype(int), theirs[at].astype(int)))
+
+    def _match(self, ours: Column, theirs: Column) -> Column:
         a, b = self.a, self.b
-        sized_alike = a.size[ours] == b.size[theirs]
-        digested = (a.digest[ours] > 0) & (b.digest[theirs] > 0)
-        lone = (a.size[ours] == 1) & ~digested  # Its norm is its value.
-        same = np.where(lone, a.norm[ours] == b.norm[theirs], digested & (a.digest[ours] == b.digest[theirs]))
-        same = sized_alike & (same | (a.size[ours] == 0)) | a.blank[ours] & b.blank[theirs]
+        size, our_digest, their_digest = a.size[ours], a.digest[ours], b.digest[theirs]
+        digested = (our_digest > 0) & (their_digest > 0)
+        lone = (size == 1) & ~digested  # Its norm is its value.
+        same = np.where(lone, a.norm[ours] == b.norm[theirs], digested & (our_digest == their_digest))
+        same = (size == b.size[theirs]) & (same | (size == 0)) | a.blank[ours] & b.blank[theirs]
         match = np.full(len(ours), Match.SAME, np.uint8)
         rest = np.flatnonzero(~same)
         match[rest] = self._match_by_statistics(ours[rest], theirs[rest], digested[rest], lone[rest])

@@ -11,12 +11,14 @@ from collections.abc import Callable, Collection, Hashable
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from eagerdbg.analysis.diff.keys import key_of, look_up, mix, sum_by_group
+from eagerdbg.analysis.bulk import blocks
+from eagerdbg.analysis.diff.keys import Coded, encode, in_blocks, index_type, key_of, look_up, mix, sum_by_group
 from eagerdbg.analysis.places import Place
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import BLANK, Arrival, Owner, Role
-from eagerdbg.trace.columns import Column, Table, spans
+from eagerdbg.trace.columns import Column, Table, find_rows, spans
 from eagerdbg.trace.model import Json, Site, Spec, Stack
 from eagerdbg.trace.trace import Trace
 
@@ -29,45 +31,57 @@ class Flow:
     def __init__(self, trace: Trace, label: str) -> None:
         self.trace = trace
         self.label = label
-        ops, seen = trace.ops, trace.tables["seen"]
-        links = trace.tables["links"]
-        order = np.argsort(np.concatenate([seen["index"], ops["index"]]), kind="stable")
+        ops, seen, links, inputs = (trace.tables[name] for name in ("ops", "seen", "links", "inputs"))
+        count = len(trace) + len(seen["id"])
+        self.position_type = index_type(max(count, self.missing, len(links["id"]) + len(inputs["id"])))
 
-        def merged(of_sightings: Column, of_ops: Column) -> Column:
-            return np.concatenate([of_sightings, of_ops], dtype=np.int64)[order]
+        # A sighting comes just before the op whose index it has.
+        order = np.argsort(seen["index"], kind="stable")
+        sightings = ops["index"].searchsorted(seen["index"][order]) + np.arange(len(order))
+        is_op = np.ones(count, bool)
+        is_op[sightings] = False
 
-        ones = np.ones(len(seen["id"]), np.int64)
-        self.row = merged(-ones, np.arange(len(trace)))  # In `trace.ops`, or -1.
-        self.index = merged(seen["index"], ops["index"])
-        self.step = merged(seen["step"], ops["step"])
-        self.first_result = self.tensors_of(merged(seen["id"], ops["first_output"]))
-        self.result_count = np.minimum(merged(ones, ops["outputs"]), self.missing - self.first_result)
+        def merged(of_sightings: Column, of_ops: Column, dtype: DTypeLike = self.position_type) -> Column:
+            column = np.empty(count, dtype)
+            column[sightings], column[is_op] = of_sightings[order], of_ops
+            return column
+
+        def merged_numbers(name: str) -> Column:
+            largest = max(seen[name].max(initial=0), ops[name].max(initial=0))
+            return merged(seen[name], ops[name], index_type(largest))
+
+        ones = np.ones(len(order), np.int64)
+        self.row = merged(-ones, np.arange(len(trace), dtype=self.position_type))  # In `trace.ops`, or -1.
+        self.index, self.step = merged_numbers("index"), merged_numbers("step")
+        self.first_result = merged(self.tensors_of(seen["id"]), self.tensors_of(ops["first_output"]))
+        self.result_count = merged(ones, ops["outputs"])
+        np.minimum(self.result_count, self.missing - self.first_result, out=self.result_count)
 
         first_link = links["id"].searchsorted(seen["id"])
-        self.operand_list = self.tensors_of(np.concatenate([links["parent"], trace.tables["inputs"]["id"]]))
-        self.first_operand = merged(first_link, ops["first_input"] + len(links["id"]))
+        self.operand_list = np.concatenate([self.tensors_of(inputs["id"]), self.tensors_of(links["parent"])])
+        self.first_operand = merged(first_link + len(inputs["id"]), ops["first_input"])
         self.operand_count = merged(links["id"].searchsorted(seen["id"], side="right") - first_link, ops["inputs"])
 
-        # Sightings get negative site numbers, made of their stack and their kind of arrival.
-        numbers = merged(-(seen["stack"].astype(np.int64) << 8 | seen["arrival"]) - 1, ops["site"])
-        distinct = np.unique(numbers)
-        self.site_number = distinct.searchsorted(numbers)
-        self.sites = [self._site(number) for number in distinct.tolist()]
+        # The site of a sighting is made of its stack and its kind of arrival.
+        arrivals, calls = encode(seen["stack"].astype(np.int64) << 8 | seen["arrival"]), encode(ops["site"])
+        self.sites = [self._arrival_site(*divmod(number, 1 << 8)) for number in arrivals.values[::-1].tolist()]
+        self.sites += [trace.catalog.site(number) for number in calls.values.tolist()]
+        self.site_number = merged(~arrivals.codes.astype(np.int64), calls.codes)
+        self.site_number += len(arrivals.values)
 
-        self.producer = np.full(self.missing + 1, -1)
-        self.producer[spans(self.first_result, self.result_count)] = np.repeat(np.arange(len(self)), self.result_count)
+        self.producer = np.full(self.missing + 1, -1, self.position_type)
+        for block in blocks(count):
+            nodes = np.arange(block.start, block.stop)
+            self.producer[self.all_results(nodes)] = np.repeat(nodes, self.result_count[block])
         self.flags = np.append(trace.tensors["flags"], np.uint8(0))
         self.norm = np.append(trace.tensors["norm"], math.nan)
-        self.storage = np.append(trace.tensors["storage"].astype(np.int64), -1)
-        self._spec = np.append(trace.tensors["spec"], np.uint32(0))
+        self.storage = np.concatenate([trace.tensors["storage"], [-1]], dtype=np.int64, casting="unsafe")
+        self._spec = encode(np.append(trace.tensors["spec"], np.uint32(0)))
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def _site(self, number: int) -> Site:
-        if number >= 0:
-            return self.trace.catalog.site(number)
-        stack, arrival = divmod(-number - 1, 1 << 8)
+    def _arrival_site(self, stack: int, arrival: int) -> Site:
         frames = self.trace.catalog.stack(stack)
         return Site(_ARRIVAL_OPS.get(arrival, "enter"), "data", frames, frames)  # type: ignore[call-overload]
 
@@ -77,25 +91,24 @@ class Flow:
         return len(self.trace.tensors["id"])
 
     def tensors_of(self, ids: Column) -> Column:
-        rows = self.trace.tensor_rows(ids)
-        return np.where(rows < 0, self.missing, rows)
+        tensors = in_blocks(len(ids), self.position_type, lambda block: self.trace.tensor_rows(ids[block]))
+        tensors[tensors < 0] = self.missing
+        return tensors
 
     # Columns by node.
 
     def by_site(self, test: Callable[[Site], bool]) -> Column:
-        return np.array([test(site) for site in self.sites], bool)[self.site_number]
+        passes = Coded(np.array([test(site) for site in self.sites], bool), self.site_number)
+        return in_blocks(len(self), bool, lambda block: passes[block])
 
-    def site_keys(self, describe: Callable[[Site], Hashable]) -> Column:
-        return np.array([key_of(describe(site)) for site in self.sites], np.uint64)[self.site_number]
-
-    def over_results(self, keys: Column) -> Column:
-        return sum_by_group(keys, self.first_result, self.result_count)
-
-    def over_operands(self, keys: Column) -> Column:
-        return sum_by_group(keys[self.operand_list], self.first_operand, self.operand_count)
+    def site_keys(self, describe: Callable[[Site], Hashable]) -> Coded:
+        return Coded(np.array([key_of(describe(site)) for site in self.sites], np.uint64), self.site_number)
 
     def any_result(self, mask: Column) -> Column:
-        return self.over_results(mask.astype(np.int64)) > 0
+        found: Column = mask[self.first_result]
+        others = np.flatnonzero(self.result_count != 1)
+        found[others] = sum_by_group(mask[self.all_results(others)], self.result_count[others]) > 0
+        return found
 
     def in_phase(self, *phases: str) -> Column:
         return self.by_site(lambda site: site.phase in phases)
@@ -112,23 +125,27 @@ class Flow:
         return self.operand_list[self.first_operand[nodes]]
 
     def all_operands(self, nodes: Column) -> Column:
-        return self.operand_list[spans(self.first_operand[nodes], self.operand_count[nodes])]
+        return self.operand_list.take(spans(self.first_operand[nodes], self.operand_count[nodes]))
+
+    def all_results(self, nodes: Column) -> Column:
+        return spans(self.first_result[nodes], self.result_count[nodes])
 
     # Columns by tensor.
 
-    def by_spec(self, find: Callable[[Spec], object], dtype: type) -> Column:
-        return look_up(self._spec, lambda number: find(self.trace.catalog.spec(number)), dtype)
+    def by_spec(self, find: Callable[[Spec], object], dtype: type) -> Coded:
+        found = [find(self.trace.catalog.spec(number)) for number in self._spec.values.tolist()]
+        return Coded(np.array(found, dtype), self._spec.codes)
 
     @cached_property
-    def size(self) -> Column:
+    def size(self) -> Coded:
         return self.by_spec(lambda spec: min(max(spec.size, 0), 1 << 62), np.int64)
 
     @cached_property
     def floating(self) -> Column:
-        return self.by_spec(lambda spec: is_inexact(spec.dtype), bool)
+        return self.by_spec(lambda spec: is_inexact(spec.dtype), bool)[:]
 
     @cached_property
-    def shape_key(self) -> Column:
+    def shape_key(self) -> Coded:
         return self.by_spec(lambda spec: key_of(spec.shape), np.uint64)
 
     @cached_property
@@ -136,7 +153,7 @@ class Flow:
         """0 where the trace has none."""
         digests = self.trace.tables["digests"]
         column = np.zeros(self.missing + 1, np.uint64)
-        column[self.tensors_of(digests["id"])] = digests["digest"].astype(np.uint64)
+        column[self.tensors_of(digests["id"])] = digests["digest"].view(np.uint64)
         column[-1] = 0
         return column
 
@@ -165,22 +182,20 @@ class Flow:
         """Whether it is a value of a parameter or a buffer, from the time at which that got its name."""
         named = self.marked(Role.PARAMETER, Role.BUFFER)[0]
         storages, first = np.unique(self.storage[named], return_index=True)
-        if not len(storages):
-            return np.zeros(self.missing + 1, bool)
-        found = np.minimum(storages.searchsorted(self.storage), len(storages) - 1)
-        since: Column = np.arange(self.missing + 1) >= named[first][found]
-        return since & np.equal(storages[found], self.storage)  # type: ignore[no-any-return]
+        since = np.append(named[first], self.missing + 1)  # The last is for a storage that has no name.
 
-    @cached_property
-    def name_key(self) -> Column:
+        def is_named(block: slice) -> Column:
+            return np.arange(block.start, block.stop) >= since[find_rows(storages, self.storage[block])]
+
+        return in_blocks(self.missing + 1, bool, is_named)
+
+    def name_keys(self) -> Coded:
         """Of the parameter, buffer or gradient in whose storage it lives, or 0."""
         storages, rows = self.trace.named_storages
-        if not len(storages):
-            return np.zeros(self.missing + 1, np.uint64)
         texts = self.trace.tables["marks"]["name"][rows]
         keys = look_up(texts, lambda text: key_of(_plain(self.trace.catalog.text(text))), np.uint64)
-        found = np.minimum(storages.searchsorted(self.storage), len(storages) - 1)
-        return np.where(storages[found] == self.storage, keys[found], np.uint64(0))
+        found = in_blocks(self.missing + 1, self.position_type, lambda block: find_rows(storages, self.storage[block]))
+        return Coded(np.append(keys, np.uint64(0)), found)
 
     @cached_property
     def ties(self) -> dict[int, tuple[str, ...]]:
@@ -194,9 +209,13 @@ class Flow:
 
     def content(self, exact: bool) -> Column:
         """Equal for equal values, and 0 where the trace says nothing of the value."""
-        if exact:
-            return np.where(self.digest > 0, mix(self.digest, self.size), np.uint64(0))
-        return np.where(np.isfinite(self.norm), mix(self.norm.view(np.uint64), self.size), np.uint64(0))
+
+        def keys(block: slice) -> Column:
+            values = self.digest[block] if exact else self.norm[block]
+            known = values > 0 if exact else np.isfinite(values)
+            return np.where(known, mix(values.view(np.uint64), self.size[block]), np.uint64(0))
+
+        return in_blocks(self.missing + 1, np.uint64, keys)
 
     def marked(self, *roles: Role) -> tuple[Column, Column]:
         """The tensors that had one of these roles, and the rows of their marks."""

@@ -1,14 +1,53 @@
 """Work on whole columns: 64-bit keys, so that finding equal things is a sort, and look-ups that may miss."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 from xxhash import xxh3_64_intdigest
 
+from eagerdbg.analysis.bulk import Lookup, blocks
 from eagerdbg.trace.columns import Column, spans
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A long column of few distinct values, which is spelled out only for the rows that are asked for."""
+
+    values: Column
+    codes: Column
+
+    def __getitem__(self, rows: Column | slice | int) -> Column:
+        return self.values.take(self.codes[rows])
+
+
+def in_blocks(count: int, dtype: DTypeLike, compute: Callable[[slice], Column]) -> Column:
+    """A column that is computed one block at a time, so that no temporary is as long as the trace."""
+    column = np.empty(count, dtype)
+    for block in blocks(count):
+        column[block] = compute(block)
+    return column
+
+
+def index_type(largest: int) -> DTypeLike:
+    """Signed, and with room for the sum of two such numbers."""
+    return np.int32 if largest < 1 << 30 else np.int64
+
+
+def distinct(numbers: Column) -> Column:
+    """In order. Quick if they are few."""
+    ordered = (np.sort(numbers[block]) for block in blocks(len(numbers)))
+    return np.unique(np.concatenate([numbers[:1], *(part[np.append(True, part[1:] != part[:-1])] for part in ordered)]))
+
+
+def encode(ids: Column) -> Coded:
+    values = distinct(ids)
+    code_of = Lookup({value: code for code, value in enumerate(values.tolist())})
+    return Coded(values, in_blocks(len(ids), np.min_scalar_type(len(values)), lambda block: code_of[ids[block]]))
 
 
 def mix(*columns: Column) -> Column:
@@ -25,21 +64,24 @@ def key_of(value: Hashable) -> int:
     return xxh3_64_intdigest(ascii(value).encode())
 
 
-def sum_by_group(keys: Column, starts: Column, counts: Column) -> Column:
-    """One key for each run of `keys`, whatever the order within it."""
-    totals = np.concatenate([np.zeros(1, keys.dtype), np.cumsum(keys, dtype=keys.dtype)])
-    return totals[starts + counts] - totals[starts]  # type: ignore[no-any-return]
+def sum_by_group(keys: Column, counts: Column) -> Column:
+    """One key for each run of `counts` keys, whatever the order within it."""
+    totals = np.zeros(len(keys) + 1, np.uint64)
+    np.cumsum(keys, dtype=np.uint64, out=totals[1:])
+    return np.diff(totals[np.cumsum(counts)], prepend=totals[:1])
 
 
-def look_up(numbers: Column, find: Callable[[int], object], dtype: type) -> Column:
-    """`find` for each of many numbers, of which few are distinct."""
-    distinct = np.unique(numbers)
-    return np.array([find(number) for number in distinct.tolist()], dtype)[distinct.searchsorted(numbers)]
+def look_up(ids: Column, find: Callable[[int], object], dtype: type) -> Column:
+    """`find` for each of many ids, of which few are distinct."""
+    coded = encode(ids)
+    return np.array([find(each) for each in coded.values.tolist()], dtype).take(coded.codes)
 
 
-def take_or(column: Column, positions: Column, missing: float) -> Column:
+def take_or(column: Column, positions: Column, missing: int) -> Column:
     """`column[positions]`, with `missing` where the position is -1."""
-    return np.append(column, missing)[positions]
+    taken = column[positions] if len(column) else np.empty(len(positions), column.dtype)
+    taken[positions < 0] = missing
+    return taken
 
 
 def first_true(mask: Column) -> int | None:

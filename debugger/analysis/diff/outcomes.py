@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.flow import Flow, own_code
-from eagerdbg.analysis.diff.keys import first_true, key_of, last_of_each, look_up, mix, pair_up, take_or
+from eagerdbg.analysis.diff.keys import first_true, key_of, last_of_each, look_up, mix, pair_up, sum_by_group, take_or
 from eagerdbg.log.layout import VIEW, WRITTEN, Role
-from eagerdbg.trace.columns import Column
+from eagerdbg.trace.columns import Column, find_rows
 
 # Scores that differ count even when the choice made from them happens to be the same.
 _READS = {"read", "argmax", "argmin", "multinomial", "topk"}
@@ -179,9 +180,19 @@ def _first_left_over(both: Comparison) -> Iterator[Outcome]:
 
 def _is_end(flow: Flow) -> Column:
     """By node: nothing takes its results, nor overwrites them. Weights that were drawn and never used are left out."""
-    stored = np.flatnonzero(flow.flags & VIEW == 0)
-    last = stored[last_of_each(flow.storage[stored])]  # In order of storage.
-    latest = last[flow.storage[last].searchsorted(flow.storage).clip(max=len(last) - 1)]
-    kept = flow.any_result((np.arange(flow.missing + 1) >= latest) | (flow.storage[latest] != flow.storage))
     initialises = flow.by_site(is_draw) & flow.any_result(flow.flags & WRITTEN > 0)
-    return kept & ~flow.any_result(flow.used) & ~initialises & (flow.row >= 0)
+    ends: Column = ~flow.any_result(flow.used) & ~initialises & (flow.row >= 0)
+    nodes = np.flatnonzero(ends)
+    ends[nodes] = sum_by_group(_is_kept(flow, flow.all_results(nodes)), flow.result_count[nodes]) > 0
+    return ends
+
+
+def _is_kept(flow: Flow, tensors: Column) -> Column:
+    """Whether no later op writes to the storage of each."""
+    storages, group = np.unique(flow.storage[tensors], return_inverse=True)
+    last_write = np.full(len(storages), -1)
+    for block in blocks(flow.missing):
+        found = find_rows(storages, flow.storage[block])
+        writes = np.flatnonzero((found >= 0) & (flow.flags[block] & VIEW == 0))
+        np.maximum.at(last_write, found[writes], block.start + writes)
+    return tensors >= last_write[group]

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.context import changed_settings, notes_on
 from eagerdbg.analysis.diff.evidence import ROUNDING, Match, Tolerance
 from eagerdbg.analysis.diff.findings import Difference, Growth, Parting, Setting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.growth import growth_by_module, growth_by_step
-from eagerdbg.analysis.diff.keys import take_or
+from eagerdbg.analysis.diff.keys import distinct, take_or
 from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.analysis.diff.search import find_parting
 from eagerdbg.analysis.diff.shares import are_ranks, is_by_design, parting_in_updates
@@ -69,14 +70,16 @@ def _obstacle(both: Comparison) -> Difference | None:
 def _kinship(both: Comparison) -> float:
     """Any two programs share ops, and a backward pass and an optimizer. Kin also share code, shapes or values."""
     a, b = both.flows
-    telling = (a.size[both.ours] > 1) & (a.shape_key[both.ours] == b.shape_key[both.theirs])
     kin = both.alignment.a.same_code.copy()
-    kin[a.producer[both.ours[telling]]] = True
+    for block in blocks(len(both.ours)):
+        ours, theirs = both.ours[block], both.theirs[block]
+        telling = (a.size[ours] > 1) & (a.shape_key[ours] == b.shape_key[theirs])
+        kin[a.producer[ours[telling]]] = True
     shares = []
     for flow, related in ((a, kin), (b, take_or(kin, both.alignment.b.partner, False))):
         own = flow.in_phase("data", "forward") & both.side(flow).compared
         own = own if own.any() else both.side(flow).compared
-        shares.append(len(np.unique(flow.site_number[own & related])) / len(np.unique(flow.site_number[own])))
+        shares.append(len(distinct(flow.site_number[own & related])) / len(distinct(flow.site_number[own])))
     return max(shares)
 
 
