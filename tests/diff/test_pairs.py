@@ -1,9 +1,10 @@
 """The line and the reason, for each kind of difference."""
 
+import numpy as np
 import pytest
 from diff.pairs import DIFFERENT, SAME, record_pair
 
-from eagerdbg.analysis.diff import diff
+from eagerdbg.analysis.diff import diff, side_by_side
 
 HIDDEN_FROM_NORMS = {"inference with an extra last op", "nondeterministic kernel", "channels last"}
 
@@ -42,3 +43,13 @@ def test_harmless_changes_are_the_same(name, tmp_path):
 def test_default_traces_cannot_show_that_runs_are_the_same(name, tmp_path):
     found = diff(*record_pair(tmp_path, SAME[name], "concise-health"))
     assert (found.verdict, found.kind) == ("unknown", "weak-evidence"), found.reason
+
+
+@pytest.mark.parametrize("name", list(DIFFERENT)[::9])
+def test_the_size_of_blocks_changes_nothing(name, tmp_path, monkeypatch):
+    a, b = record_pair(tmp_path, DIFFERENT[name].source)
+    whole = diff(a, b)
+    monkeypatch.setattr("eagerdbg.analysis.bulk.BLOCK_ROWS", 23)
+    in_blocks = diff(a, b)
+    np.testing.assert_equal(in_blocks.as_json(), whole.as_json())
+    np.testing.assert_equal(vars(side_by_side(in_blocks)), vars(side_by_side(whole)))

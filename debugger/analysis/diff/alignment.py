@@ -14,7 +14,7 @@ import numpy as np
 
 from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.flow import Flow, own_code
-from eagerdbg.analysis.diff.keys import distinct, in_blocks, mix, pair_up, sum_by_group, take_or
+from eagerdbg.analysis.diff.keys import distinct, in_blocks, mix, pair_up, split_at, sum_by_group, take_or
 from eagerdbg.families import works_on_lists
 from eagerdbg.log.layout import VIEW
 from eagerdbg.trace.columns import Column
@@ -66,10 +66,8 @@ def _unpaired(flow: Flow, step: Column, common_steps: Column, other: Flow) -> Si
 
 def _by_steps(a: Side, b: Side) -> Iterator[tuple[Column, Column]]:
     """The nodes of both runs, in blocks of the same whole steps."""
-    orders = {side: np.argsort(side.step, kind="stable") for side in (a, b)}
-    cuts = np.unique([side.step[order[block.start]] for side, order in orders.items() for block in blocks(len(order))])
-    ours, theirs = (np.split(order, side.step.searchsorted(cuts, sorter=order)) for side, order in orders.items())
-    return zip(ours, theirs, strict=True)
+    cuts = np.unique([side.step[block.start] for side in (a, b) for block in blocks(len(side.step))])
+    return zip(split_at(a.step, cuts), split_at(b.step, cuts), strict=True)
 
 
 def _sound_steps(flow: Flow) -> Column:

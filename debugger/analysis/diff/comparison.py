@@ -116,17 +116,22 @@ class Comparison:
 
     def ancestors(self, flow: Flow, tensors: Iterable[int], open_: Column) -> Column:
         """In order, the nodes behind these tensors, as far back as tensors are `open_`."""
-        producer, passable = flow.producer.data, open_.data  # A memoryview is the quickest to index from Python.
+        # A memoryview is the quickest to index from Python, and this may visit half of a long run.
+        producer, passable = flow.producer.data, open_.data
         first, count, operands = flow.first_operand.data, flow.operand_count.data, flow.operand_list.data
-        compared = self.side(flow).compared.data
-        found: set[int] = set()
-        pending = list(tensors)
+        compared = self.side(flow).compared
+        waiting = np.append(compared, False)  # The last is for -1, the producer of a tensor that has none.
+        unvisited = waiting.data
+        pending = [producer[tensor] for tensor in tensors]
         while pending:
-            node = producer[pending.pop()]
-            if node >= 0 and node not in found and compared[node]:
-                found.add(node)
-                pending += [tensor for tensor in operands[first[node] : first[node] + count[node]] if passable[tensor]]
-        return np.array(sorted(found), np.int64)
+            node = pending.pop()
+            if unvisited[node]:
+                unvisited[node] = False
+                start = first[node]
+                for tensor in operands[start : start + count[node]]:
+                    if passable[tensor]:
+                        pending.append(producer[tensor])
+        return np.flatnonzero(compared & ~waiting[:-1])
 
     def counterpart(self, flow: Flow, node: int) -> int:
         """The other run's node at this point: its partner, or else the one after that of the last paired node."""

@@ -54,8 +54,8 @@ class Flow:
         self.row = merged(-ones, np.arange(len(trace), dtype=self.position_type))  # In `trace.ops`, or -1.
         self.index, self.step = merged_numbers("index"), merged_numbers("step")
         self.first_result = merged(self.tensors_of(seen["id"]), self.tensors_of(ops["first_output"]))
-        self.result_count = merged(ones, ops["outputs"])
-        np.minimum(self.result_count, self.missing - self.first_result, out=self.result_count)
+        counts = merged(ones, ops["outputs"])
+        self.result_count = np.minimum(counts, self.missing - self.first_result).astype(ops["outputs"].dtype)
 
         first_link = links["id"].searchsorted(seen["id"])
         self.operand_list = np.concatenate([self.tensors_of(inputs["id"]), self.tensors_of(links["parent"])])
@@ -66,8 +66,9 @@ class Flow:
         arrivals, calls = encode(seen["stack"].astype(np.int64) << 8 | seen["arrival"]), encode(ops["site"])
         self.sites = [self._arrival_site(*divmod(number, 1 << 8)) for number in arrivals.values[::-1].tolist()]
         self.sites += [trace.catalog.site(number) for number in calls.values.tolist()]
-        self.site_number = merged(~arrivals.codes.astype(np.int64), calls.codes)
-        self.site_number += len(arrivals.values)
+        first_call, site_type = len(arrivals.values), np.min_scalar_type(len(self.sites))
+        of_calls = calls.codes.astype(site_type) + first_call
+        self.site_number = merged(first_call - 1 - arrivals.codes.astype(np.int64), of_calls, site_type)
 
         self.producer = np.full(self.missing + 1, -1, self.position_type)
         for block in blocks(count):
@@ -75,7 +76,8 @@ class Flow:
             self.producer[self.all_results(nodes)] = np.repeat(nodes, self.result_count[block])
         self.flags = np.append(trace.tensors["flags"], np.uint8(0))
         self.norm = np.append(trace.tensors["norm"], math.nan)
-        self.storage = np.concatenate([trace.tensors["storage"], [-1]], dtype=np.int64, casting="unsafe")
+        storage = trace.tensors["storage"]
+        self.storage = np.concatenate([storage, [-1]], dtype=index_type(storage.max(initial=0)), casting="unsafe")
         self._spec = encode(np.append(trace.tensors["spec"], np.uint32(0)))
 
     def __len__(self) -> int:

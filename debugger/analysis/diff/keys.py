@@ -1,7 +1,8 @@
 """Work on whole columns: 64-bit keys, so that finding equal things is a sort, and look-ups that may miss."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -50,6 +51,14 @@ def encode(ids: Column) -> Coded:
     return Coded(values, in_blocks(len(ids), np.min_scalar_type(len(values)), lambda block: code_of[ids[block]]))
 
 
+def split_at(numbers: Column, cuts: Column) -> Iterator[Column]:
+    """The positions of the numbers below the first cut, and of those from each cut up to the next."""
+    if (numbers[1:] >= numbers[:-1]).all():
+        return (np.arange(*ends) for ends in pairwise([0, *numbers.searchsorted(cuts), len(numbers)]))
+    order = np.argsort(numbers, kind="stable")
+    return iter(np.split(order, numbers[order].searchsorted(cuts)))
+
+
 def mix(*columns: Column) -> Column:
     """One key for each row of these integer columns."""
     key = np.ones(len(columns[0]), np.uint64)
@@ -68,7 +77,7 @@ def sum_by_group(keys: Column, counts: Column) -> Column:
     """One key for each run of `counts` keys, whatever the order within it."""
     totals = np.zeros(len(keys) + 1, np.uint64)
     np.cumsum(keys, dtype=np.uint64, out=totals[1:])
-    return np.diff(totals[np.cumsum(counts)], prepend=totals[:1])
+    return np.diff(totals[np.cumsum(counts)], prepend=totals[:1])  # type: ignore[no-any-return]
 
 
 def look_up(ids: Column, find: Callable[[int], object], dtype: type) -> Column:
