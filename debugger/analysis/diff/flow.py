@@ -184,7 +184,7 @@ class Flow:
         """Whether it is a value of a parameter or a buffer, from the time at which that got its name."""
         named = self.marked(Role.PARAMETER, Role.BUFFER)[0]
         storages, first = np.unique(self.storage[named], return_index=True)
-        since = np.append(named[first], self.missing + 1)  # The last is for a storage that has no name.
+        since = np.append(named[first], np.int64(self.missing + 1))  # The last is for a storage with no name.
 
         def is_named(block: slice) -> Column:
             return np.arange(block.start, block.stop) >= since[find_rows(storages, self.storage[block])]

@@ -35,7 +35,7 @@ def side_by_side(difference: Difference) -> Rows:
     extra = np.flatnonzero((b.row >= 0) & ~shown[:-1])
 
     # B's own ops go just before the next op that both ran, and so after A's own.
-    partner = np.append(both.alignment.b.partner, len(a))
+    partner = np.append(both.alignment.b.partner, np.int64(len(a)))
     following = np.minimum.accumulate(np.where(partner >= 0, np.arange(len(partner)), len(b))[::-1])[::-1]
     order = np.argsort(np.concatenate([partner[following[extra]], ours]), kind="stable")
 
