@@ -112,7 +112,7 @@ def _tensor_id(tensor: str | int) -> int:
 
 def _site_tests(trace: Trace, filters: Filters) -> Iterator[Callable[[Site], bool]]:
     if filters.op:
-        op_types = _matching_op_types(trace, filters.op)
+        op_types = matching_op_types(_op_types(trace), filters.op)
         yield lambda site: site.op_type in op_types
     if filters.graph:
         graph = filters.graph.strip()
@@ -153,13 +153,9 @@ def _op_types(trace: Trace) -> set[str]:
     return {site.op_type for site in trace.notes.sites}
 
 
-def _matching_op_types(trace: Trace, typed: str) -> set[str]:
-    return matching_op_types(_op_types(trace), typed)
-
-
 def suggestion(traces: Sequence[Trace], filters: Filters) -> str | None:
     """For a query that found nothing: a line that names what was probably meant."""
-    if filters.op and not any(_matching_op_types(trace, filters.op) for trace in traces):
+    if filters.op and not any(matching_op_types(_op_types(trace), filters.op) for trace in traces):
         op_types = set().union(*map(_op_types, traces))
         names = {common_name(each) for each in op_types}.union(*map(spellings, op_types))
         return _did_you_mean("op", filters.op, names)

@@ -7,7 +7,6 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable, Hashable
-from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -169,7 +168,7 @@ def _norm_by_numpy(dtype: np.dtype[Any], count: int) -> Measure:
             if len(arrays) >= _KEPT_ADDRESSES:
                 arrays.clear()
             elements = arrays[address] = np.frombuffer(_MEMORY, dtype, count, address - _BASE)
-        return sqrt(vdot(elements, elements))
+        return math.sqrt(vdot(elements, elements))
 
     return norm
 
