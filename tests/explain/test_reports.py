@@ -62,7 +62,12 @@ def test_an_unrelated_exception_does_not_make_dropped_nans_a_fault(record, drop)
         raise KeyError("epochs")
 
     found = record(program, raises=True).explain()
-    assert found.verdict == "healthy" and "KeyError" in found.context[0]
+    assert found.verdict == "unknown" and "KeyError" in found.context[0]
+
+
+def test_a_rejected_argument_is_shown_with_the_line_that_made_it(record):
+    (operand,) = record(FAULTS["covariance_of_too_few_samples"].program, raises=True).explain().cause.operands
+    assert operand["made"]["code"].startswith("covariance = ")
 
 
 def test_markers_that_a_library_refuses_are_a_fault(record):

@@ -5,19 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from eagerdbg.analysis.explain import inputs, masks
-from eagerdbg.analysis.explain.derivatives import BEFORE_NOT_AFTER, reason_in_any_phase
+from eagerdbg.analysis.explain.batches import greatest_surge
+from eagerdbg.analysis.explain.derivatives import BEFORE_NOT_AFTER, first_derivative, reason_in_any_phase
 from eagerdbg.analysis.explain.findings import Cause
 from eagerdbg.analysis.explain.harm import Harm, Harms
+from eagerdbg.analysis.explain.histories import depends_on_gradients
 from eagerdbg.analysis.explain.overflows import find_swelling, with_source_of_size
+from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
 from eagerdbg.analysis.explain.route import Hop, hops_to
 from eagerdbg.analysis.explain.runaway import Runaway, find_runaway
-from eagerdbg.analysis.explain.scans import spoiled_derivative
+from eagerdbg.analysis.explain.scans import row_from, rows_named, spoiled_derivative
 from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.explain.sources import line_that_made
 from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.analysis.wording import line_of, number, op_at_line, op_phrase
 from eagerdbg.blame import Source, most_suspect
-from eagerdbg.families import EXPONENTIALS, is_single_op
+from eagerdbg.families import EXPONENTIALS, LOGARITHMS, is_single_op
 from eagerdbg.log.layout import INF, NAN, Role
 from eagerdbg.trace.model import Execution
 from eagerdbg.trace.trace import Trace
@@ -25,6 +28,7 @@ from eagerdbg.trace.trace import Trace
 _READS_EXAMINED = 32
 _MAX_DETOURS = 16  # Causes behind causes, as through a Python number or nan_to_num.
 _INPUTS_EXAMINED = 16
+_AT_ZERO = ("division-by-zero", "zero-over-zero", "log-of-zero")
 
 
 def find_cause(harms: Harms, harm: Harm, detours: int = _MAX_DETOURS) -> Cause | None:
@@ -69,6 +73,11 @@ def _computed(harms: Harms, harm: Harm, detours: int) -> Cause | None:
     if blame.mask and (earlier := masks.spread_earlier(harms.lineage, scene, mask)):
         return earlier
     cause = Cause(Place.of(scene.execution), *reason_in_any_phase(scene), scene.elements(), _samples(scene))
+    if behind := _failed_factorisation(scene) or _behind_underflow(scene, cause):
+        return behind
+    if first := first_derivative(scene):  # The ops that it is made of are nothing that the user wrote.
+        site = replace(cause.place.site, derivative=first.site.derivative)
+        return replace(cause, place=replace(cause.place, site=site), elements=())
     if cause.kind == "overflow":
         cause = _behind_overflow(harms, harm, scene, cause, detours)
         if cause.place.index != scene.execution.index:
@@ -90,8 +99,8 @@ def _with_rewrite(scene: Scene, cause: Cause) -> Cause:
     from eagerdbg.analysis.lint import suggest_rewrite  # It loads the engine, which a healthy run has no use for.
 
     found = suggest_rewrite(scene.trace, scene.execution)
-    if found is None or scene.in_transform:
-        return cause
+    if found is None or scene.in_transform or (found.rule, cause.kind) == ("hypot", "infinite-gradient"):
+        return cause  # The gradient of hypot has the same pole.
     offers_both = found.kind == "changes" or cause.kind == "fully-masked-row"
     other = f"; or {cause.fix}" if offers_both else ""
     return replace(cause, fix=f"write `{found.pattern}` as `{found.fix}`{other}", rule=found.rule)
@@ -129,9 +138,40 @@ def _behind_overflow(harms: Harms, harm: Harm, scene: Scene, cause: Cause, detou
         return found.adding(f". {op_at_line(first.site)} turns inf into the largest number, and {effect}")
     # After an exponential every rise looks sudden, so the growth is judged by what went into it.
     exponential = next((each for each in swelling.producers if each.site.name in EXPONENTIALS), None)
-    if runaway := find_runaway(trace, exponential or scene.execution):
-        return _runaway(runaway, effect, scene.execution.step)
+    surge = greatest_surge(trace, scene.execution)
+    if runaway := find_runaway(trace, exponential or scene.execution, surge):
+        return _runaway(trace, runaway, effect, scene.execution.step)
+    if surge and surge.is_outlier:
+        size = f"{surge.ratio:.3g} times as large as any before"
+        cause = cause.adding(f"; in this step the model's input at {line_of(surge.given.stack)} is {size}")
+        return replace(cause, fix=f"{cause.fix}. If that input is a bad sample, clip it or drop it")
     return with_source_of_size(trace, cause, swelling)
+
+
+def _behind_underflow(scene: Scene, cause: Cause) -> Cause | None:
+    """Runaway weights drive an exponential to 0 as readily as to infinity."""
+    if cause.kind not in _AT_ZERO or scene.execution.site.phase != "forward":
+        return None
+    makers = scene.makers(1 if scene.name == "div" else 0, depth=3)
+    exponential = next((each for each in makers if each.site.name in EXPONENTIALS), None)
+    if exponential and (runaway := find_runaway(scene.trace, exponential, greatest_surge(scene.trace, exponential))):
+        return _runaway(scene.trace, runaway, f"{op_at_line(exponential.site)} underflows to 0", exponential.step)
+    return None
+
+
+def _failed_factorisation(scene: Scene) -> Cause | None:
+    """`cholesky_ex` does not raise. It leaves finite rubbish, with a diagonal element that is not positive."""
+    if scene.name not in LOGARITHMS | {"cholesky_solve", "cholesky_inverse", "solve_triangular"}:
+        return None
+    for maker in (*scene.makers(0, depth=1), *scene.makers(1, depth=1)):
+        row = row_from(scene.trace, maker.index)
+        if maker.site.name == "cholesky_ex" and not len(rows_named(scene.trace, ("check_errors",), row, row + 2)):
+            text = (
+                "the matrix is not positive definite. cholesky_ex says so only in its `info` result, "
+                f"and {op_at_line(scene.execution.site)} fails on the factor that it leaves"
+            )
+            return Cause(Place.of(maker), "singular-matrix", text, SINGULAR_MATRIX_FIX)
+    return None
 
 
 def _behind_nan_to_num(harms: Harms, harm: Harm, execution: Execution, detours: int) -> Cause | None:
@@ -144,12 +184,14 @@ def _behind_nan_to_num(harms: Harms, harm: Harm, execution: Execution, detours: 
     return infinity and find_cause(harms, Harm(harm.mark._replace(tensor=given, name=""), infinity), detours)
 
 
-def _runaway(runaway: Runaway, effect: str, step: int) -> Cause:
+def _runaway(trace: Trace, runaway: Runaway, effect: str, step: int) -> Cause:
     text = (
         f"the parameters run away: from this update to step {runaway.last_step} the norm of {runaway.name} grows from "
         f"{number(runaway.first_norm)} to {number(runaway.last_norm)}, until {effect} in step {step}"
     )
     fix = "lower the learning rate; clipping the gradients and normalising the inputs help too"
+    if trace.name_of(trace.tensor(runaway.update.outputs[0])) and not depends_on_gradients(trace, runaway.update):
+        fix = "this update uses no gradient: if it is a moving average, its two weights have to add up to 1"
     return Cause(Place.of(runaway.update).in_phase("optimizer"), "runaway-growth", text, fix)
 
 

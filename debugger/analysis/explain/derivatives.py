@@ -7,6 +7,7 @@ from eagerdbg.analysis.explain.reasons import reason_for
 from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.wording import line_of, number, spoken
 from eagerdbg.families import LOG_SUMS, LOGARITHMS
+from eagerdbg.trace.model import Execution
 from eagerdbg.vocabulary import derivative_name
 
 BEFORE_NOT_AFTER = "Do that before the op: masking its result is not enough"
@@ -42,6 +43,8 @@ def reason_in_any_phase(scene: Scene) -> Reason:
         return inner._replace(text=f"{inner.text}, in the hand-written backward at {line_of(site.own_stack)}")
     if not site.derivative:
         return inner
+    if (first := first_derivative(scene)) is not None:
+        return _higher_derivative(scene, derivative_name(first.site.derivative))
     name = derivative_name(site.derivative)
     if scene.forward and name == "copy_slices":
         name = scene.forward.name
@@ -59,13 +62,38 @@ def reason_in_any_phase(scene: Scene) -> Reason:
     return inner
 
 
+def first_derivative(scene: Scene) -> Execution | None:
+    """If the op is at a pole of a second or higher derivative: the op of the first one that it stems from."""
+    first, execution = None, scene.execution
+    while (
+        (forward := scene.trace.forward_of(execution)) and forward.site.derivative and forward.index < execution.index
+    ):
+        first = execution = forward
+    return first if first and derivative_name(first.site.derivative) in _SINGULAR_POINTS and _is_modest(scene) else None
+
+
+def _higher_derivative(scene: Scene, name: str) -> Reason:
+    condition, fix = _SINGULAR_POINTS[name]
+    if name == "norm":
+        condition, fix = (
+            "the vector is all zeros",
+            "write the norm as sqrt(sum(x * x) + 1e-8), or leave those points out",
+        )
+    return Reason(
+        "infinite-gradient", f"{condition}{scene.where}; the second derivative of {name} there is infinite", fix
+    )
+
+
+def _is_modest(scene: Scene) -> bool:
+    return not any(1 / _TINY < abs(operand.norm) < math.inf for operand in scene.operands)
+
+
 def _is_near_pole(scene: Scene, name: str, values: dict[str, float]) -> bool:
     """For a derivative that overflowed."""
     if values or name in _DECOMPOSITIONS:
         return not values or any(abs(each) < _TINY for each in values.values())
     # With no values to go by: in a wide type, a gradient is far more often at a pole than out of range.
-    huge = any(1 / _TINY < abs(operand.norm) < math.inf for operand in scene.operands)
-    return scene.result.spec.dtype != "float16" and not huge
+    return scene.result.spec.dtype != "float16" and _is_modest(scene)
 
 
 def _mask_in_gradient(scene: Scene, name: str, inner: Reason) -> Reason:

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from eagerdbg.analysis.explain import distributions
 from eagerdbg.analysis.explain.findings import Cause, Operand
 from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
 from eagerdbg.analysis.explain.sources import original_of
@@ -29,7 +30,7 @@ _ERRORS = [
     (
         r"out of (range|bounds)|is not in \[|indices should be|class values must",
         "index-error",
-        "check the largest index against the size of what it indexes (the vocabulary, the number of classes)",
+        "check the largest index against the size of what it indexes (the vocabulary, the classes, the positions)",
     ),
     (
         r"dtype|scalar type|\btype\b|implemented for '|is a \w+ tensor",
@@ -43,6 +44,7 @@ _ERRORS = [
     ),
     (r"", "op-error", "check the operands against what the message asks for"),
 ]
+_STOPS = ("SystemExit", "KeyboardInterrupt", "SIGTERM", "StoppedAtFault", "BdbQuit", "BrokenPipeError")
 _NAMES_A_NAN = re.compile(r"\b(nans?|infs?|infinit(e|y|ies)|non-?finite|not finite)\b", re.IGNORECASE)
 # What Python raises where an array would hold a NaN or an infinity.
 _BAD_ARITHMETIC = re.compile(r"^(FloatingPoint|Overflow|ZeroDivision)Error|math domain error")
@@ -67,6 +69,22 @@ def fatal_failure(trace: Trace) -> Cause | None:
     return None
 
 
+def rejected_argument(trace: Trace) -> Cause | None:
+    """A distribution has refused a parameter or a value that is finite."""
+    error = trace.notes.end.error.removesuffix(":")
+    found = distributions.failed_check(trace) if distributions.REJECTION.search(error) else None
+    if found is None:
+        return None
+    check, checked = found
+    fix, operand = distributions.rejection_fix(trace, error, checked), _operand(trace, check, checked)
+    return Cause(Place.of(check), "invalid-argument", error, fix, operands=(operand,))
+
+
+def died_of_an_error(trace: Trace) -> bool:
+    """As against being stopped, or choosing to stop."""
+    return bool(trace.notes.end.error) and not trace.notes.end.error.startswith(_STOPS)
+
+
 def _cause(trace: Trace, execution: Execution, error: str) -> Cause:
     kind, fix = next((kind, fix) for pattern, kind, fix in _ERRORS if re.search(pattern, error, re.IGNORECASE))
     operands = tuple(_operand(trace, execution, trace.tensor(each)) for each in execution.inputs[:LISTED_OPERANDS])
@@ -76,7 +94,9 @@ def _cause(trace: Trace, execution: Execution, error: str) -> Cause:
 def _operand(trace: Trace, failed: Execution, tensor: Tensor) -> Operand:
     def is_added_by_the_framework(site: Site) -> bool:
         """As the transposes and reshapes inside the failing call are."""
-        return site.name == "identity" or (site.name in MOVES and site.stack.frames == failed.site.stack.frames)
+        return site.name == "identity" or (
+            site.name in MOVES and site.stack.telling_frame == failed.site.stack.telling_frame
+        )
 
     devices = {trace.tensor(each).spec.device for each in failed.inputs[:LISTED_OPERANDS]}
     description = f"{tensor.spec} on {tensor.spec.device}" if len(devices) > 1 else str(tensor.spec)

@@ -1,6 +1,5 @@
 """Finds the damage from which an explanation starts."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,12 +7,13 @@ import numpy as np
 
 from eagerdbg import blame
 from eagerdbg.analysis.explain.lineage import Lineage
+from eagerdbg.analysis.explain.readouts import line_skips_nans, nans_are_skipped_later
 from eagerdbg.analysis.explain.scans import flags_of, rows_named
 from eagerdbg.analysis.explain.sources import is_made_from_constants
 from eagerdbg.analysis.places import place_of
 from eagerdbg.blame import Blame
 from eagerdbg.families import FINITENESS_TESTS, IGNORES_NAN
-from eagerdbg.log.layout import Role
+from eagerdbg.log.layout import NAN, NONFINITE, Role
 from eagerdbg.trace.columns import MAX_NUMBER, Column
 from eagerdbg.trace.model import Mark
 from eagerdbg.trace.trace import Trace
@@ -23,7 +23,6 @@ _LASTING_ROLES = [Role.PARAMETER, Role.BUFFER, Role.LOSS, Role.OUTPUT]
 _LOOK_AT_NANS = FINITENESS_TESTS | IGNORES_NAN | {"gather", "masked_fill", "scatter", "where"}
 _LAST_OPS = 32
 _LAST_READS = 4  # In ops before the end.
-_NAN_AWARE_CALL = re.compile(rf"\b({'|'.join(sorted(IGNORES_NAN))})\(")
 
 
 class Harm(NamedTuple):
@@ -115,12 +114,15 @@ class Harms:
         return positions[np.union1d(firsts, len(keys) - 1 - lasts)]
 
     def _is_unhandled(self, harm: Harm) -> bool:
-        if _NAN_AWARE_CALL.search(harm.mark.stack.user_frame.code) and not harm.blame.spread:
-            return self.trace.tensor(harm.mark.tensor).spec.size == 1  # An array may be on its way to that call.
+        read = self.trace.tensor(harm.mark.tensor)
+        if not harm.blame.spread:
+            if line_skips_nans(harm.mark.stack):
+                return read.spec.size == 1  # An array may be on its way to that call.
+            if read.flags & NONFINITE == NAN and nans_are_skipped_later(self.trace, harm.mark.stack):
+                return False
         origin = self.trace.tensor(harm.blame.origin)
         if harm.blame.masklike and not harm.blame.spread and not self.trace.translated:
-            stored = self.trace.name_of(self.trace.tensor(harm.mark.tensor))
-            return not (stored or is_made_from_constants(self.trace, origin))
+            return not (self.trace.name_of(read) or is_made_from_constants(self.trace, origin))
         # A program may scale its loss by hand. No bad gradient was applied, or there would be lasting harm.
         place = place_of(self.trace, origin)
         scaled = place is not None and place.site.phase == "backward" and origin.spec.dtype == "float16"

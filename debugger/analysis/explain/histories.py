@@ -10,11 +10,13 @@ from eagerdbg.analysis.explain.sources import maker_of
 from eagerdbg.families import MOVES
 from eagerdbg.log.layout import NONFINITE, VIEW, Role
 from eagerdbg.trace.columns import Column
-from eagerdbg.trace.model import Execution, Spec
+from eagerdbg.trace.model import Execution, Spec, Tensor
 from eagerdbg.trace.trace import Trace
 
 _MAX_ANCESTORS = 3000
+_NEAR_ANCESTORS = 16
 _MAX_CHAINS = 6
+_MANY_WRITES = 4
 _MAX_UPDATES = 1500
 
 
@@ -32,6 +34,28 @@ def histories_behind(trace: Trace, execution: Execution) -> list[History]:
     storages, updates = _sources(trace, execution)
     in_place = _in_place_histories(trace, storages, execution.index)
     return in_place or [history for update in updates[:_MAX_CHAINS] if (history := _chained_history(trace, update))]
+
+
+def depends_on_parameters(trace: Trace, tensor: Tensor) -> bool:
+    """Within its own step."""
+    producer = trace.producer(tensor)
+    return producer is not None and bool(_sources(trace, producer)[0])
+
+
+def depends_on_gradients(trace: Trace, update: Execution) -> bool:
+    """As against an update that only mixes weights, such as a moving average."""
+    queue = [update]
+    for execution in queue:
+        if execution.site.phase in ("backward", "optimizer") or len(queue) > _NEAR_ANCESTORS:
+            return True
+        operands = (each for each in map(trace.tensor, execution.inputs) if not _is_a_parameter(trace, each))
+        queue += filter(None, map(trace.producer, operands))
+    return False
+
+
+def _is_a_parameter(trace: Trace, tensor: Tensor) -> bool:
+    name = trace.name_of(tensor)
+    return bool(name) and not name.endswith(".grad")
 
 
 def _sources(trace: Trace, execution: Execution) -> tuple[set[int], list[Execution]]:
@@ -69,7 +93,11 @@ def _in_place_history(trace: Trace, versions: Column, updating_sites: list[int])
     writers = trace.tensors["producer"][versions]
     ops = trace.ops["index"].searchsorted(writers)
     updates = np.flatnonzero((writers >= 0) & np.isin(trace.ops["site"][ops], updating_sites))
-    if not len(updates) or len(versions) < 2:
+    if not len(updates):  # Something other than an optimizer may rewrite it step after step.
+        updates = np.flatnonzero((writers >= 0) & (trace.ops["step"][ops] > 0))
+        if len(np.unique(trace.ops["step"][ops[updates]])) < _MANY_WRITES:
+            return None
+    if len(versions) < 2:
         return None
     steps = trace.ops["step"][ops[updates]]
     last_of_each_step = updates[np.append(steps[1:] != steps[:-1], True)]

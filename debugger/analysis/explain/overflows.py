@@ -13,7 +13,7 @@ from eagerdbg.analysis.places import place_of
 from eagerdbg.analysis.wording import line_of, number, op_at_line, spoken
 from eagerdbg.families import ELEMENTWISE, EXPONENTIALS
 from eagerdbg.log.dtypes import LARGEST_FINITE, is_inexact
-from eagerdbg.log.layout import NAN, NEG_INF, VIEW
+from eagerdbg.log.layout import BLANK, NAN, NEG_INF, VIEW, Arrival
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -74,7 +74,7 @@ class Swelling(NamedTuple):
     """The tensors that the largest operand of an op took its size from, nearest first."""
 
     tensors: list[Tensor]
-    producers: list[Execution]  # One fewer if the last tensor came from outside.
+    producers: list[Execution]  # Of those that an op made.
 
 
 def find_swelling(scene: Scene) -> Swelling:
@@ -85,6 +85,9 @@ def find_swelling(scene: Scene) -> Swelling:
     while tensor is not None and size > modest and len(swelling.tensors) < _MAX_HOPS:
         swelling.tensors.append(tensor)
         producer = trace.producer(tensor)
+        if producer is None and not trace.name_of(tensor) and (written := _last_write(trace, tensor)):
+            tensor = written
+            continue
         if producer is None:
             break
         swelling.producers.append(producer)
@@ -92,6 +95,13 @@ def find_swelling(scene: Scene) -> Swelling:
             break
         size, tensor = _largest(trace, producer)
     return swelling
+
+
+def _last_write(trace: Trace, tensor: Tensor) -> Tensor | None:
+    """The part that was last written, of an array that the program updates through views."""
+    parents = tensor.sighting.parents if tensor.sighting and tensor.sighting.arrival is Arrival.DERIVED else ()
+    written = trace.tensor(max(parents)) if parents and max(parents) < tensor.id else None
+    return written if written and written.producer is not None and not written.flags & BLANK else None
 
 
 def _largest(trace: Trace, execution: Execution) -> tuple[float, Tensor | None]:
@@ -113,7 +123,7 @@ def with_source_of_size(trace: Trace, cause: Cause, swelling: Swelling) -> Cause
     for site, passes in Counter(each.site for each in swelling.producers).most_common(1):
         if passes >= _MANY_PASSES:
             cause = cause.adding(f"; the values grew over {passes} or more passes through {line_of(site.stack)}")
-            fix = "bound the state that this loop carries (tanh, a norm, a clamp), shrink its weights, or shorten it"
+            fix = "make each pass amplify less (a smaller step size or weights), or bound the state (tanh, a clamp)"
             return replace(cause, fix=fix)
     last = swelling.tensors[-1] if swelling.tensors else None
     place = place_of(trace, last) if last else None

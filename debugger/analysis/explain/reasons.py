@@ -72,6 +72,9 @@ def _division(scene: Scene, top: int = 0, bottom: int = 1) -> Reason | None:
         kind, what = "division-by-zero", f"division by zero{given}"
     elif _maker_names(scene, top)[:1] == ["cross_entropy"] and (no_targets := _no_targets(scene)):
         return no_targets  # A library sums the loss, and divides it by its own count of the targets.
+    if isinstance(scene.argument(bottom), (int, float)) and not scene.execution.site.derivative:
+        fix = "keep that number above 0: clamp a count to at least 1, and count t in 1 - beta ** t from 1"
+        return Reason(kind, f"{what}: the divisor is a Python number that is exactly 0", fix)
     if scene.execution.site.phase == "optimizer":
         return _zero_in_optimizer(scene, kind, what)
     text = f"{what}: the divisor is exactly 0{scene.where}{_made_by(scene, bottom, 'divisor')}"
@@ -149,7 +152,7 @@ def _logarithm_fix(makers: list[str]) -> str:
         return "add up logarithms (slogdet for a determinant) in place of taking the logarithm of a product"
     if "exp" in makers or sum(name in ("mul", "matmul") for name in makers) > 2:
         return _UNDERFLOW_FIX
-    return "clamp the input to at least an epsilon that its dtype can hold, such as 1e-6; use xlogy for x * log(x)"
+    return "clamp the input to at least an epsilon that its dtype can hold, such as 1e-6"
 
 
 def _input_is(scene: Scene, argument: int = 0) -> str:

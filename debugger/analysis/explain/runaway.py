@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eagerdbg.analysis.explain.batches import Surge
 from eagerdbg.analysis.explain.histories import History, histories_behind
 from eagerdbg.analysis.explain.scans import row_from
 from eagerdbg.families import EXPONENTIALS
@@ -50,9 +51,10 @@ class _Climb(NamedTuple):
         return int(self.history.writers[self.onset + 1])
 
 
-def find_runaway(trace: Trace, overflow: Execution) -> Runaway | None:
+def find_runaway(trace: Trace, overflow: Execution, surge: Surge | None) -> Runaway | None:
     most_grown = sorted(histories_behind(trace, overflow), key=lambda history: -_peaks(history)[-1])
-    runaways = [climb for climb in map(_climb, most_grown[:_CANDIDATES]) if _is_runaway(trace, climb, overflow)]
+    climbs = map(_climb, most_grown[:_CANDIDATES])
+    runaways = [climb for climb in climbs if _is_runaway(trace, climb, overflow, surge)]
     if not runaways:
         return None
     climb = min(runaways, key=lambda climb: trace.execution(climb.first_update).step)
@@ -61,13 +63,18 @@ def find_runaway(trace: Trace, overflow: Execution) -> Runaway | None:
     return Runaway(update, name, float(norms[climb.onset]), float(norms[-1]), last.step)
 
 
-def _is_runaway(trace: Trace, climb: _Climb, overflow: Execution) -> bool:
+def _is_runaway(trace: Trace, climb: _Climb, overflow: Execution, surge: Surge | None) -> bool:
     if climb.total < 2:
         return False
     setbacks, leaps = _setbacks(trace, climb, overflow), _leaps(climb.growth)
+    if surge and surge.is_outlier:  # A bumpy loss is then no proof: the model has to be ruined before that batch.
+        return bool(climb.total >= 1e6 or (climb.total > surge.ratio and (setbacks[-1:] >= 30).any()))
     if climb.total >= 1e6 or (leaps and (setbacks[-_PATIENCE:] >= 1).any()):
-        return True  # Whatever the last batch held, the model was ruined before it.
-    if _is_sudden(trace, overflow, climb):
+        return True
+    jump, last_growth = _jump(trace, overflow), climb.growth[-1] / climb.growth[-2]
+    if surge and surge.is_usual and overflow.site.name in EXPONENTIALS and jump >= 3 and last_growth >= 1.2:
+        return True  # One update has thrown the exponent out of range, before any loss could show it.
+    if jump > 8 * last_growth**8:  # More than the last update can account for, even through many layers.
         return False
     if climb.total >= 1000 and climb.typical >= 100:
         return True
@@ -125,14 +132,13 @@ def _compounds(growth: Column) -> bool:
     return bool(faster and late_rate >= 0.7 * mean_rate)
 
 
-def _is_sudden(trace: Trace, overflow: Execution, climb: _Climb) -> bool:
-    """Whether the op's operands are far larger than a step earlier, and the last update does not account for it."""
+def _jump(trace: Trace, overflow: Execution) -> float:
+    """How many times larger the op's operands are than in the steps just before, or 0 if that is not known."""
     row = row_from(trace, overflow.index)
     alike = np.flatnonzero(trace.ops["site"][:row] == trace.ops["site"][row])
     earlier = alike[trace.ops["step"][alike] < overflow.step][-_PATIENCE:].tolist()
     before = max((_largest_operand(trace, trace.execution_at(each)) for each in earlier), default=0.0)
-    through_many_layers = (climb.growth[-1] / climb.growth[-2]) ** 8
-    return before > 0 and _largest_operand(trace, overflow) > 8 * before * through_many_layers
+    return _largest_operand(trace, overflow) / before if before else 0.0
 
 
 def _largest_operand(trace: Trace, execution: Execution) -> float:

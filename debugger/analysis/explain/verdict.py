@@ -4,7 +4,15 @@ from dataclasses import replace
 
 from eagerdbg.analysis.explain.causes import find_cause
 from eagerdbg.analysis.explain.context import harmless_values
-from eagerdbg.analysis.explain.failures import STRUCTURAL, died_of_a_nan, died_of_arithmetic, fatal_failure
+from eagerdbg.analysis.explain.distributions import in_the_users_terms
+from eagerdbg.analysis.explain.failures import (
+    STRUCTURAL,
+    died_of_a_nan,
+    died_of_an_error,
+    died_of_arithmetic,
+    fatal_failure,
+    rejected_argument,
+)
 from eagerdbg.analysis.explain.findings import Cause, Damage, Explanation, Link
 from eagerdbg.analysis.explain.harm import Harm, Harms
 from eagerdbg.analysis.explain.stalls import Stall, guard_stall, scaler_stall
@@ -38,6 +46,8 @@ def explain(trace: Trace) -> Explanation:
         harm = read  # The same fault, at the point where the user first saw it.
     if harm := harm or read or (harms.handed_over() if died_of_a_nan(trace) else None):
         return explain_harm(harms, harm)
+    if rejected := rejected_argument(trace):
+        return _explain_failure(trace, rejected, [])
     stall = guard_stall(harms)
     return _explain_stall(harms, stall) if stall else _nothing_found(harms)
 
@@ -55,6 +65,7 @@ def explain_harm(harms: Harms, harm: Harm) -> Explanation:
         summary = f"{damage.kind} in {damage.what} in step {damage.step}, but the op that made it is not in the trace"
         advice = _how_to_record(trace, trace.tensor(harm.blame.origin), damage.step)
         return Explanation("unknown", summary, None, damage, path, list(trace.losses), advice, trace.rank)
+    cause = in_the_users_terms(cause)
     first = min(cause.place.index, path[0].place.index) if path else cause.place.index
     harmless = harmless_values(harms, first, f"{line_of(cause.place.site.stack)} {cause.reason}")
     context = [*_ending(trace), *harmless, *trace.losses]
@@ -111,7 +122,8 @@ def _explain_stall(harms: Harms, stall: Stall) -> Explanation:
 
 
 def _explain_failure(trace: Trace, cause: Cause, context: list[str]) -> Explanation:
-    summary = f"{op_phrase(cause.place.site)} raised an error in step {cause.place.step}"
+    who = "a distribution" if cause.kind == "invalid-argument" else op_phrase(cause.place.site)
+    summary = f"{who} raised an error in step {cause.place.step}"
     return Explanation("fault", summary, cause, context=context + trace.losses, rank=trace.rank)
 
 
@@ -132,4 +144,7 @@ def _nothing_found(harms: Harms) -> Explanation:
         summary = "the program failed over a number, but no recorded op made a NaN or an infinity that did harm"
         advice = "follow the traceback: arithmetic on Python numbers, or in a library's own arrays, is not recorded"
         return Explanation("unknown", summary, context=context, advice=advice)
+    if died_of_an_error(trace):
+        summary = "no NaN or infinity did any harm, but the program failed before its end"
+        return Explanation("unknown", summary, context=context, advice="follow the traceback, and record it again")
     return Explanation("healthy", "no NaN or infinity did any harm", context=context)

@@ -306,3 +306,22 @@ def clamp_comes_after_the_power():
         return curve.nan_to_num().clamp(0, 9).mean()
 
     train(gain, loss)
+
+
+@fault("backward", "infinite-gradient", "add it under the root", step=2)
+def magnitude_of_silence():
+    model = nn.Linear(4, 2, bias=False)
+
+    def loss(step):
+        real, imaginary = model(batch(step, 2)).unbind(1)
+        return (real**2 + imaginary**2).sqrt().mean()  # cause
+
+    train(model, loss)
+
+
+@fault("backward", "infinite-gradient", "second derivative of norm")
+def laplacian_of_a_radius_at_the_origin():
+    points = batch(0, 0).requires_grad_()
+    radius = points.norm(dim=1)  # cause
+    (slope,) = torch.autograd.grad(radius.sin().sum(), points, create_graph=True)
+    print(torch.autograd.grad(slope[:, 0].sum(), points)[0].mean().item())

@@ -196,3 +196,51 @@ def exponential_overflows_long_after_the_leap():
 def outlier_right_after_a_wide_nets_first_update():
     model = wide_mlp()
     train(model, lambda step: model(batch(step, 1, 1e4)).abs().exp().mean())  # cause
+
+
+@fault("forward", "overflow", "times as large as any before", step=5)
+def outlier_after_a_bumpy_start():
+    model = mlp(activation=nn.ReLU)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1.5)
+    train(model, lambda step: (model(batch(step, 5, 1e25)) - 1).square().mean(), 6, optimizer)  # cause
+
+
+@fault("optimizer", "runaway-growth")
+def exponent_leaps_while_the_loss_still_falls():
+    model = nn.Sequential(nn.Linear(4, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU(), nn.Linear(200, 2))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.03)
+    for _ in range(3):
+        x = batch(rows=32)
+        optimizer.zero_grad()
+        F.mse_loss(model(x).exp(), (x[:, :2] / 2 + 2).exp()).backward()
+        optimizer.step()  # cause
+
+
+@fault("optimizer", "runaway-growth", "underflows to 0")
+def variance_is_thrown_to_zero():
+    model = nn.Linear(4, 2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=400.0)
+    for _ in range(2):
+        optimizer.zero_grad()
+        variance = model(torch.ones(8, 4)).exp()
+        (variance.log() + 0.01 / variance).mean().backward()
+        optimizer.step()  # cause
+
+
+@fault("optimizer", "runaway-growth", "moving average")
+def moving_average_adds_to_itself():
+    model, teacher = nn.Linear(4, 4), nn.Linear(4, 4).requires_grad_(False)
+
+    def loss(step):
+        teacher.weight.add_(9 * teacher.weight + 0.1 * model.weight.detach())  # cause
+        return F.mse_loss(model(batch()), teacher(batch()))
+
+    train(model, loss, steps=24)
+
+
+@fault("forward", "overflow", "smaller step size")
+def time_step_is_too_long_for_a_stencil():
+    heat = torch.randn(12)
+    for _ in range(24):
+        heat[1:-1] += 50 * (heat[2:] - 2 * heat[1:-1] + heat[:-2])  # cause
+    print(heat.max().item())

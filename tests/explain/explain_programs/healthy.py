@@ -286,3 +286,15 @@ def history_is_filled_as_the_run_goes():
     for step in range(4):
         history[step] = batch().square().mean()
         print(history[: step + 1].mean().item(), history.nanmedian().item(), history.nanquantile(0.5).item(), history)
+
+
+@healthy
+def absent_classes_are_kept_for_a_later_nanmean():
+    def recall(hits):
+        return (hits / hits).numpy()
+
+    per_class, per_batch = torch.arange(3.0), []
+    scores = recall(per_class)
+    for hits in per_class:
+        per_batch.append((hits / hits).item())
+    print(np.nanmean(scores), np.nanmean(per_batch))

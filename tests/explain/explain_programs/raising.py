@@ -79,3 +79,25 @@ def binary_cross_entropy_rejects_a_nan():
 @fault("forward", "singular-matrix", "identity")
 def cholesky_of_a_singular_matrix():
     torch.linalg.cholesky(torch.ones(3, 3))  # cause
+
+
+@fault("forward", "invalid-argument", "softplus")
+def raw_output_is_a_scale():
+    out = mlp(outputs=2)(batch())
+    torch.distributions.Normal(out[:, 0], out[:, 1] - 1, validate_args=True)  # cause
+
+
+@fault("forward", "invalid-argument", "exp has underflowed")
+def scale_underflows():
+    torch.distributions.Normal(0.0, batch(0, 0, -200.0).exp(), validate_args=True)  # cause
+
+
+@fault("forward", "invalid-argument", "support")
+def value_outside_the_support():
+    torch.distributions.Gamma(2.0, 1.0, validate_args=True).log_prob(batch())  # cause
+
+
+@fault("forward", "invalid-argument", "identity")
+def covariance_of_too_few_samples():
+    covariance = torch.ones(4, 4).mul(2)
+    torch.distributions.MultivariateNormal(torch.zeros(4), covariance, validate_args=True)  # cause

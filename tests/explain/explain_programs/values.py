@@ -377,3 +377,38 @@ def weighted_variance_collapses():
     weights = (-x * x).exp()
     variance = (weights * x * x).sum() / weights.sum()
     print((x * x / variance).sum().item())  # cause
+
+
+@fault("forward", "zero-probability", "inside the support", step=2)
+def action_on_the_edge_of_a_beta():
+    model = mlp()
+
+    def loss(step):
+        policy = torch.distributions.Beta(model(batch()).exp() + 1, 2.0, validate_args=False)
+        return -policy.log_prob(batch(step, 2, 99.0).sigmoid()).mean()  # cause
+
+    train(model, loss)
+
+
+@fault("forward", "zero-probability", "smooth the second")
+def prior_rules_out_a_class():
+    prior = torch.distributions.Categorical(torch.tensor([0.5, 0.5, 0.0, 0.0]))
+    posterior = torch.distributions.Categorical(logits=batch())
+    print(torch.distributions.kl_divergence(posterior, prior).mean())  # cause
+
+
+@fault("forward", "singular-matrix", "`info`")
+def failed_factorisation_goes_unchecked():
+    factor, _ = torch.linalg.cholesky_ex(torch.tensor([[1.0, 2.0], [2.0, 1.0]]))  # cause
+    print(factor.diagonal().log().sum().item())
+
+
+@fault("optimizer", "division-by-zero", "Python number")
+def bias_correction_counts_from_zero():
+    class Momentum(torch.optim.Optimizer):
+        def step(self, count=0):
+            for weight in self.param_groups[0]["params"]:
+                weight.data -= 0.1 * weight.grad / (1 - 0.9**count)  # cause
+
+    model = mlp()
+    train(model, lambda step: model(batch()).square().mean(), optimizer=Momentum(model.parameters(), {}))
