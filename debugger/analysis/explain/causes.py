@@ -9,7 +9,7 @@ from eagerdbg.analysis.explain.batches import greatest_surge
 from eagerdbg.analysis.explain.derivatives import BEFORE_NOT_AFTER, first_derivative, reason_in_any_phase
 from eagerdbg.analysis.explain.findings import Cause
 from eagerdbg.analysis.explain.harm import Harm, Harms
-from eagerdbg.analysis.explain.histories import depends_on_gradients
+from eagerdbg.analysis.explain.histories import depends_on_gradients, gradients_pile_up
 from eagerdbg.analysis.explain.overflows import find_swelling, with_source_of_size
 from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
 from eagerdbg.analysis.explain.route import Hop, hops_to
@@ -186,12 +186,15 @@ def _behind_nan_to_num(harms: Harms, harm: Harm, execution: Execution, detours: 
 
 def _runaway(trace: Trace, runaway: Runaway, effect: str, step: int) -> Cause:
     text = (
-        f"the parameters run away: from this update to step {runaway.last_step} the norm of {runaway.name} grows from "
-        f"{number(runaway.first_norm)} to {number(runaway.last_norm)}, until {effect} in step {step}"
+        f"the parameters run away: from this update to step {runaway.last_update.step} the norm of {runaway.name} "
+        f"grows from {number(runaway.first_norm)} to {number(runaway.last_norm)}, until {effect} in step {step}"
     )
     fix = "lower the learning rate; clipping the gradients and normalising the inputs help too"
     if trace.name_of(trace.tensor(runaway.update.outputs[0])) and not depends_on_gradients(trace, runaway.update):
         fix = "this update uses no gradient: if it is a moving average, its two weights have to add up to 1"
+    elif gradients_pile_up(trace, runaway.last_update.index):
+        text += ". The gradients are never cleared, so each update applies all the earlier ones again"
+        fix = "call zero_grad() before each backward pass, or after each update"
     return Cause(Place.of(runaway.update).in_phase("optimizer"), "runaway-growth", text, fix)
 
 

@@ -21,13 +21,13 @@ _SINGULAR_POINTS = {
     "sqrt": ("the input is exactly 0", f"{_CLAMP_FROM_ZERO}; for a distance, add it under the root"),
     "pow": ("the base is exactly 0", "clamp the base away from 0, also in a branch that `where` does not select"),
     "div": ("the divisor is 0", "clamp the divisor away from 0"),
-    "acosh": ("the input is exactly 1", "clamp the input to at least 1 + 1e-6"),
+    "acosh": ("the input is exactly 1", "clamp the input to at least 1 + {margin}"),
     "std": ("the values are all equal", "use sqrt(var + 1e-5)"),
     "norm": ("an element is exactly 0", "add a small epsilon to the input"),
     "svd": ("two singular values are equal, or one is 0", _SEPARATE),
     **dict.fromkeys(LOGARITHMS | {"rsqrt", "reciprocal", "xlogy", "angle"}, ("the input is 0", _CLAMP_FROM_ZERO)),
     **dict.fromkeys(
-        ["acos", "asin", "atanh"], ("the input is exactly 1 or -1", "clamp the input to [-1 + 1e-6, 1 - 1e-6]")
+        ["acos", "asin", "atanh"], ("the input is exactly 1 or -1", "clamp the input to [-1 + {margin}, 1 - {margin}]")
     ),
     **dict.fromkeys(
         ["atan2", "hypot"], ("both inputs are 0", "add a small epsilon to one input where both are near 0")
@@ -72,8 +72,13 @@ def first_derivative(scene: Scene) -> Execution | None:
     return first if first and derivative_name(first.site.derivative) in _SINGULAR_POINTS and _is_modest(scene) else None
 
 
-def _higher_derivative(scene: Scene, name: str) -> Reason:
+def _pole_of(scene: Scene, name: str) -> tuple[str, str]:
     condition, fix = _SINGULAR_POINTS[name]
+    return condition, fix.format(margin=scene.margin)
+
+
+def _higher_derivative(scene: Scene, name: str) -> Reason:
+    condition, fix = _pole_of(scene, name)
     if name == "norm":
         condition, fix = (
             "the vector is all zeros",
@@ -106,7 +111,7 @@ def _mask_in_gradient(scene: Scene, name: str, inner: Reason) -> Reason:
 
 
 def _singular_point(scene: Scene, name: str, inner: Reason, values: dict[str, float]) -> Reason:
-    condition, fix = _SINGULAR_POINTS[name]
+    condition, fix = _pole_of(scene, name)
     if inner.kind == "overflow" and values:
         condition = _told(values)
     text = f"{condition}{scene.where}; the gradient of {name} there is infinite"

@@ -25,6 +25,11 @@ _ERRORS = [
         "check the sizes, and any broadcast among them; then use a smaller batch, or see `eagerdbg memory`",
     ),
     (r"without overflow", "overflow", "use finfo(dtype).min or .max in place of a fixed large number"),
+    (
+        r"should be between 0 and 1",
+        "outside-domain",
+        "give raw scores to binary_cross_entropy_with_logits in its place, and scale the targets to [0, 1]",
+    ),
     (r"singular|positive.definite", "singular-matrix", SINGULAR_MATRIX_FIX),
     (r"\bdevices?\b", "device-error", "move the operands to one device, where they are made"),
     (

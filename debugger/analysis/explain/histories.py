@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eagerdbg.analysis.bulk import groups
-from eagerdbg.analysis.explain.sources import maker_of
+from eagerdbg.analysis.explain.sources import maker_of, source_of
 from eagerdbg.families import MOVES
 from eagerdbg.log.layout import NONFINITE, VIEW, Role
 from eagerdbg.trace.columns import Column
@@ -17,6 +17,7 @@ _MAX_ANCESTORS = 3000
 _NEAR_ANCESTORS = 16
 _MAX_CHAINS = 6
 _MANY_WRITES = 4
+_KEEP_A_GRADIENT = ("add", "mul", "clip")  # Accumulating and clipping.
 _MAX_UPDATES = 1500
 
 
@@ -50,6 +51,20 @@ def depends_on_gradients(trace: Trace, update: Execution) -> bool:
             return True
         operands = (each for each in map(trace.tensor, execution.inputs) if not _is_a_parameter(trace, each))
         queue += filter(None, map(trace.producer, operands))
+    return False
+
+
+def gradients_pile_up(trace: Trace, before: int) -> bool:
+    """Whether the last gradient that was applied had been added to one that was applied before it."""
+    marks = trace.tables["marks"]
+    applied = marks["id"][(marks["role"] == Role.GRADIENT) & (marks["index"] <= before)]
+    if not len(applied):
+        return False
+    gradient, earlier = trace.tensor(int(applied[-1])), set(applied[-_MAX_ANCESTORS:].tolist())
+    while source := source_of(trace, gradient, lambda site: site.name in _KEEP_A_GRADIENT):
+        if source.id in earlier and source.storage == gradient.storage:
+            return bool(source.norm)
+        gradient = source
     return False
 
 

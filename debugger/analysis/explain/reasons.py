@@ -15,6 +15,7 @@ from eagerdbg.log.layout import CHECKED, INF, KIND_NAMES, NAN, NEG_INF
 
 SINGULAR_MATRIX_FIX = "add a small multiple of the identity to the matrix, or compute in float64"
 _UNDERFLOW_FIX = "small numbers underflow to 0: work with their logarithms (logsumexp), rescale them, or add an epsilon"
+_WIDER_GUARD_FIX = "do the guard and this step in a wider type, or use an epsilon that the type can hold"
 _DOMAINS = {
     "acos": "[-1, 1]",
     "acosh": "[1, inf)",
@@ -93,7 +94,7 @@ def _division_fix(scene: Scene, bottom: int) -> str:
     nearest = _maker_names(scene, bottom)
     makers = set(nearest)
     if _lost_guard(scene, bottom):
-        return "use an epsilon that the type can hold, such as 1e-4 in float16, or do this step in a wider type"
+        return _WIDER_GUARD_FIX
     if makers & {"std", "var"}:
         return "add an epsilon to the standard deviation, such as (x - mean) / (std + 1e-5): these values are all equal"
     if "norm" in makers or {"sqrt", "sum"} <= makers:
@@ -134,16 +135,23 @@ def _logarithm(scene: Scene) -> Reason | None:
     source, pole = _made_by(scene, argument, "input"), "-1" if scene.name == "log1p" else "0"
     if scene.kind == NAN:
         text = f"log of a negative number{_input_is(scene, argument)}{scene.where}{source}"
-        return Reason("log-of-negative", text, "make the input positive first: clamp it, or pass it through softplus")
+        fix = "make the input positive first: clamp it, or pass it through softplus"
+        if (LOGARITHMS | {"log_softmax"}).intersection(_maker_names(scene, argument)[:1]):
+            fix = "the input is a logarithm already: pass probabilities, or say so (log_target=True for kl_div)"
+        return Reason("log-of-negative", text, fix)
     text = f"log of 0: the input is exactly {pole}{scene.where}{source}"
-    return Reason("log-of-zero", text, _logarithm_fix(_maker_names(scene, argument)))
+    return Reason(
+        "log-of-zero", text, _WIDER_GUARD_FIX if _lost_guard(scene, argument) else _logarithm_fix(scene, argument)
+    )
 
 
-def _logarithm_fix(makers: list[str]) -> str:
+def _logarithm_fix(scene: Scene, argument: int) -> str:
+    makers = _maker_names(scene, argument)
+    margin = scene.margin
     if "softmax" in makers[:2] or makers[:2] == ["div", "exp"]:
         return "use log_softmax in place of log(softmax(x)), or cross_entropy on the logits"
     if "sigmoid" in makers:
-        return "use logsigmoid(x) for log(p) and logsigmoid(-x) for log(1 - p), or clamp p to [1e-6, 1 - 1e-6]"
+        return f"use logsigmoid(x) for log(p) and logsigmoid(-x) for log(1 - p), or clamp p to [{margin}, 1 - {margin}]"
     if makers[:2] == ["sum", "exp"] or makers[:3] == ["sum", "mul", "exp"]:
         return "use logsumexp in place of log(sum(exp(x)))"
     if "tanh" in makers:
@@ -157,7 +165,9 @@ def _logarithm_fix(makers: list[str]) -> str:
 
 def _input_is(scene: Scene, argument: int = 0) -> str:
     value = scene.number(argument)
-    return "" if value is None else f": the input is {number(value)}"
+    if value is None:
+        return ""
+    return f": the input is {repr(value) if abs(value) != 1 and number(abs(value)) == '1' else number(value)}"
 
 
 def _root(scene: Scene) -> Reason | None:
@@ -186,7 +196,7 @@ def _power(scene: Scene) -> Reason | None:
 def _outside_domain(scene: Scene) -> Reason:
     domain = _DOMAINS[scene.name]
     text = f"{scene.name} is defined only on {domain}{_input_is(scene)}{scene.where}{_made_by(scene, 0, 'input')}"
-    fix = f"clamp the input to just inside {domain}, by a margin such as 1e-6"
+    fix = f"clamp the input to just inside {domain}, by a margin such as {scene.margin}"
     if (inverse := _INVERSES.get(scene.name)) in _maker_names(scene, 0):  # A clamp would give a wrong value back.
         fix = f"use the input of {inverse} instead of undoing it, as it has saturated"
         if scene.in_transform:

@@ -27,7 +27,7 @@ class Runaway(NamedTuple):
     name: str
     first_norm: float
     last_norm: float
-    last_step: int
+    last_update: Execution
 
 
 class _Climb(NamedTuple):
@@ -60,7 +60,7 @@ def find_runaway(trace: Trace, overflow: Execution, surge: Surge | None) -> Runa
     climb = min(runaways, key=lambda climb: trace.execution(climb.first_update).step)
     name, _, norms, writers = climb.history
     update, last = trace.execution(climb.first_update), trace.execution(int(writers[-1]))
-    return Runaway(update, name, float(norms[climb.onset]), float(norms[-1]), last.step)
+    return Runaway(update, name, float(norms[climb.onset]), float(norms[-1]), last)
 
 
 def _is_runaway(trace: Trace, climb: _Climb, overflow: Execution, surge: Surge | None) -> bool:

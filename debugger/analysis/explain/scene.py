@@ -19,6 +19,7 @@ FEW_SAMPLES = 8
 
 Position = tuple[int, ...]
 _VALUES = {NAN: np.nan, POS_INF: np.inf, NEG_INF: -np.inf}
+_MARGINS = {"float16": "1e-3", "bfloat16": "1e-2"}
 _OPERAND_NAMES = {
     "addcdiv": ("value", "numerator", "divisor"),
     "atan2": ("y", "x"),
@@ -128,6 +129,11 @@ class Scene:
             return f" in {self.count:,} of {size:,} places"
         others = f" and {plural(self.count - 1, 'more place')}" if self.count > 1 else ""
         return f" at {list(self.positions[0])}{others}"
+
+    @property
+    def margin(self) -> str:
+        """A distance from 1 that the result's type does not round away."""
+        return _MARGINS.get(self.result.spec.dtype, "1e-6")
 
     @property
     def count(self) -> int:

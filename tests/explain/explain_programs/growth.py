@@ -244,3 +244,23 @@ def time_step_is_too_long_for_a_stencil():
     for _ in range(24):
         heat[1:-1] += 50 * (heat[2:] - 2 * heat[1:-1] + heat[:-2])  # cause
     print(heat.max().item())
+
+
+@fault("optimizer", "runaway-growth", "zero_grad")
+def gradients_are_never_cleared():
+    model = mlp(activation=nn.Identity)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    for _ in range(20):
+        regression(model).backward()
+        optimizer.step()  # cause
+
+
+@fault("optimizer", "runaway-growth", "learning rate")
+def gradients_are_accumulated_and_zeroed_in_place():
+    model = mlp(activation=nn.Identity)
+    optimizer = torch.optim.SGD(model.parameters(), lr=2.0)
+    for _ in range(8):
+        regression(model).backward()
+        regression(model).backward()
+        optimizer.step()  # cause
+        optimizer.zero_grad(set_to_none=False)

@@ -160,3 +160,15 @@ def scaler_skips_every_step_for_a_discarded_root():
         return torch.where(y > 0, y.sqrt(), y).float().mean()  # cause
 
     train(model, loss, steps=10, scaler=torch.amp.GradScaler("cpu"))
+
+
+@fault("forward", "log-of-zero", "wider type")
+def clamp_rounds_away_in_bfloat16():
+    p = batch(0, 0, 20.0).bfloat16().sigmoid().clamp(1e-4, 1 - 1e-4)
+    print((1 - p).log().mean().item())  # cause
+
+
+@fault("backward", "infinite-gradient", "1 - 1e-2")
+def angle_in_bfloat16():
+    model = nn.Linear(4, 1).bfloat16()
+    train(model, lambda step: model(batch().bfloat16() * 99).tanh().acos().mean())  # cause

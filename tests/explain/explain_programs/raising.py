@@ -101,3 +101,8 @@ def value_outside_the_support():
 def covariance_of_too_few_samples():
     covariance = torch.ones(4, 4).mul(2)
     torch.distributions.MultivariateNormal(torch.zeros(4), covariance, validate_args=True)  # cause
+
+
+@fault("forward", "outside-domain", "with_logits")
+def logits_are_taken_for_probabilities():
+    F.binary_cross_entropy(batch(), torch.ones(8, 4))  # cause

@@ -412,3 +412,8 @@ def bias_correction_counts_from_zero():
 
     model = mlp()
     train(model, lambda step: model(batch()).square().mean(), optimizer=Momentum(model.parameters(), {}))
+
+
+@fault("forward", "log-of-negative", "log_target=True")
+def teacher_gives_log_probabilities():
+    print(F.kl_div(batch().log_softmax(1), batch().log_softmax(1), reduction="batchmean").item())  # cause
