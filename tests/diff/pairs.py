@@ -798,6 +798,60 @@ DIFFERENT = {
             loss = losses.sum() / (y != 0).sum()
         loss.backward()
     """),
+    "features joined in another order": Pair("order", "torch.cat(", "same tensors", """
+        features = {"age": x[:, :2] * 2, "income": x[:, 2:5].tanh(), "region": x[:, 5:].abs()}
+        names = ["income", "age", "region"] if B else ["age", "income", "region"]
+        x = torch.cat([features[n] for n in names], 1)
+        fit(Net())
+    """),
+    "losses summed in another order": Pair("order", "sum(terms", "same tensors|rounding", """
+        model = Net()
+        opt = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(6):
+            out = model(x)
+            terms = {"ce": F.cross_entropy(out, y), "l2": out.pow(2).mean() * 0.37, "l1": out.abs().mean() * 0.011}
+            loss = sum(terms[k] for k in (("l1", "l2", "ce") if B else ("ce", "l2", "l1")))
+            opt.zero_grad()
+            loss.backward()
+            opt.step()
+    """),
+    "augmentation moved to a worker": Pair("data", "torch.randn(", "main process|worker", """
+        def noisy(rows):
+            return x[rows] + torch.randn(len(rows), 8), y[rows]
+        model, workers = Net(), {"num_workers": 1, "multiprocessing_context": "fork"} if B else {}
+        for xb, yb in DataLoader(range(32), 16, collate_fn=noisy, **workers):
+            F.cross_entropy(model(xb), yb).backward()
+    """),
+    "own layer left in training mode": Pair("mode", "h / 0.8 * keep", "if not self.training", """
+        class DropPath(nn.Module):
+            def forward(self, h):
+                if not self.training:
+                    return h
+                keep = (torch.rand(len(h), 1) + 0.8).floor()
+                return h / 0.8 * keep
+        model = Net(DropPath())
+        fit(model)
+        if not B:
+            model.eval()
+        with torch.no_grad():
+            print((model(x).argmax(1) == y).float().mean().item())
+    """),
+    "fused optimizer with another decay": Pair("op", "optimizer.step()", "weight_decay is 0.01 in A and 0.5", """
+        model = Net()
+        fit(model, torch.optim.AdamW(model.parameters(), fused=B, weight_decay=0.5 if B else 0.01))
+    """),
+    "square weight ported as it is stored": Pair("weights", "F.linear", "B transposes", """
+        class Dense(nn.Linear):
+            def forward(self, h):
+                return F.linear(h, self.weight, self.bias) if B else torch.addmm(self.bias, h, self.weight)
+        fit(Net(Dense(16, 16)))
+    """),
+    "outputs that differ, with an equal checksum": Pair("op", "h.flip", "flip", """
+        class Reverse(nn.Module):
+            def forward(self, h):
+                return (h.flip(1) if B else h) * 2
+        print(Reverse()(x).max().item())
+    """),
 }  # fmt: skip
 
 SAME = {
@@ -852,6 +906,10 @@ SAME = {
     "parameters in another order": """
         model = Net()
         fit(model, torch.optim.Adam(list(model.parameters())[:: -1 if B else 1]))
+    """,
+    "parameters in another order, updated as lists": """
+        model = Net()
+        fit(model, torch.optim.Adam(list(model.parameters())[:: -1 if B else 1], foreach=True))
     """,
     "whole checkpoint reloaded": """
         model = Net()

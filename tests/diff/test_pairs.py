@@ -6,7 +6,12 @@ from diff.pairs import DIFFERENT, SAME, record_pair
 
 from eagerdbg.analysis.diff import diff, side_by_side
 
-HIDDEN_FROM_NORMS = {"inference with an extra last op", "nondeterministic kernel", "channels last"}
+HIDDEN_FROM_NORMS = {
+    "inference with an extra last op",
+    "nondeterministic kernel",
+    "channels last",
+    "outputs that differ, with an equal checksum",
+}
 
 
 def check(found, pair):
@@ -14,6 +19,7 @@ def check(found, pair):
     lines = [place.site.stack.user_frame.code for place in (found.a, found.b)]
     assert any(part in line for part in pair.line.split("|") for line in lines), (lines, found.reason)
     assert found.kind == pair.kind, (lines, found.reason)
+    assert found.fix
 
 
 @pytest.mark.parametrize("name", DIFFERENT)

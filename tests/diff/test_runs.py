@@ -107,6 +107,20 @@ def test_a_batch_taken_in_parts_can_go_wrong(tmp_path, lr, scale, kind, line):
     assert (found.kind, found.b.step) == (kind, 0) and line in code(found.b) and found.fix, found.reason
 
 
+@pytest.mark.parametrize(
+    ("layer", "word"),
+    [
+        ("nn.BatchNorm1d(16)", "statistics from each part"),
+        ("nn.Sequential(nn.Dropout(0.3), nn.Dropout(0.3))", "other random numbers"),
+        ("lambda h: h.softmax(0)", "softmax"),
+    ],
+)
+def test_a_layer_that_cannot_take_a_batch_in_parts_is_named(tmp_path, layer, word):
+    source = ACCUMULATED.format(lr=0.1, scale=" / parts").replace("nn.Sequential(nn.LayerNorm(16), nn.ReLU())", layer)
+    found = diff(*record_pair(tmp_path, source), rtol=1e-4)
+    assert found.kind == "accumulation" and word in found.reason and found.b.site.stack.module, found.reason
+
+
 RESUMED = """
     import eagerdbg
     model = Net(nn.Dropout(0.2))
@@ -288,3 +302,15 @@ def test_a_hugging_face_model_under_two_attention_implementations(tmp_path):
     (tmp_path / "eps").mkdir()
     found = diff(*record_pair(tmp_path / "eps", source.format(eps="1e-4 if B else 1e-6")), rtol=1e-3)
     assert found.kind == "argument" and found.a.site.stack.module == "model.layers.0.input_layernorm", found.reason
+
+
+def test_generating_with_and_without_a_cache(tmp_path):
+    pytest.importorskip("transformers.models.gpt2.modeling_gpt2")
+    source = """
+        from transformers import GPT2Config, GPT2LMHeadModel
+        config = GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+        model, prompt = GPT2LMHeadModel(config).eval(), torch.randint(1, 50, (1, 5))
+        print(model.generate(prompt, max_new_tokens=3, use_cache=B, pad_token_id=0).tolist())
+    """
+    found = diff(*record_pair(tmp_path, source), rtol=1e-4)
+    assert found.verdict == "same", found.reason

@@ -14,7 +14,7 @@ import numpy as np
 
 from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.flow import Flow, own_code
-from eagerdbg.analysis.diff.keys import distinct, in_blocks, mix, pair_up, split_at, sum_by_group, take_or
+from eagerdbg.analysis.diff.keys import Computed, distinct, in_blocks, mix, pair_up, split_at, sum_by_group, take_or
 from eagerdbg.families import works_on_lists
 from eagerdbg.log.layout import VIEW
 from eagerdbg.trace.columns import Column
@@ -82,7 +82,7 @@ def _sound_steps(flow: Flow) -> Column:
 class _Terms:
     """What can be said of the nodes and tensors of one run, in terms that mean the same in the other."""
 
-    def __init__(self, side: Side, content: Column) -> None:
+    def __init__(self, side: Side, content: Computed) -> None:
         self.side, self.content = side, content
         flow = side.flow
         self.call = flow.site_keys(_whole_call)
@@ -90,7 +90,7 @@ class _Terms:
         self.module = flow.site_keys(lambda site: site.stack.module)
         self.op = flow.site_keys(_op)
         self.visits_parameters = flow.in_phase("backward", "optimizer")
-        self.name = flow.name_keys()
+        self.name = flow.name_keys
 
 
 class _Keys:
@@ -130,8 +130,12 @@ class _Keys:
         return self.over_operands(self.terms.content[self.operand_list])
 
     @cached_property
+    def result_contents(self) -> Column:
+        return np.asarray(self.terms.content[self.result_list])
+
+    @cached_property
     def values(self) -> Column:
-        return mix(self.operands, self.over_results(self.terms.content[self.result_list]))
+        return mix(self.operands, self.over_results(self.result_contents))
 
     @cached_property
     def has_operands(self) -> Column:
@@ -139,7 +143,7 @@ class _Keys:
 
     @cached_property
     def has_values(self) -> Column:
-        return self.over_results(self.terms.content[self.result_list] > 0) > 0
+        return self.over_results(self.result_contents > 0) > 0
 
     def mixed(self, fields: str, positions: Column) -> Column:
         return mix(*(getattr(self, name)[positions] for name in fields.split()))
@@ -232,16 +236,28 @@ def _step_offset(ours: _Weights, theirs: _Weights) -> int:
     return _lead(ours, theirs) or -_lead(theirs, ours)
 
 
-def _weights_in_use(flow: Flow, content: Column) -> _Weights:
-    nodes = np.flatnonzero(flow.in_phase("forward"))
-    tensors, steps = flow.all_operands(nodes), np.repeat(flow.step[nodes], flow.operand_count[nodes])
-    telling = (flow.is_state & (flow.flags & VIEW == 0) & (content > 0))[tensors] & (flow.size[tensors] > 1)
-    tensors, steps = tensors[telling], steps[telling]
-    # An evaluation after an update belongs to that update's step, and reads the weights of the next.
-    made = flow.producer[tensors]
-    steps += (flow.step[made] == steps) & flow.in_phase("optimizer")[made]
-    values, first = np.unique(content[tensors], return_index=True)
-    return _Weights(values, steps[first])
+def _weights_in_use(flow: Flow, content: Computed) -> _Weights:
+    forward, updates, copies = flow.in_phase("forward"), flow.in_phase("optimizer"), flow.named({"cast", "copy"})
+    all_values, all_steps = [content[:0]], [flow.step[:0]]
+    for block in blocks(len(flow)):
+        nodes = block.start + np.flatnonzero(forward[block])
+        tensors, readers = flow.all_operands(nodes), np.repeat(nodes, flow.operand_count[nodes])
+        results, copied = flow.first_result[readers], copies[readers]
+        is_weight = flow.is_state[tensors] & (flow.flags[tensors] & VIEW == 0)
+        # An evaluation after an update belongs to that update's step, and reads the weights of the next.
+        made = flow.producer[tensors]
+        steps = flow.step[readers] + ((flow.step[made] == flow.step[readers]) & updates[made])
+        # A checkpoint may hold casts of the weights: one run makes them, and the other copies them in.
+        read, cast = is_weight | copied & flow.is_state[results], is_weight & copied
+        tensors, steps = np.append(tensors[read], results[cast]), np.append(steps[read], steps[cast])
+        values = content[tensors]
+        telling = (values > 0) & (flow.size[tensors] > 1)
+        all_values.append(values[telling])
+        all_steps.append(steps[telling])
+    values, first = np.unique(np.concatenate(all_values), return_index=True)
+    # A run that keeps its count loads its weights in step 0, and goes on from a later one.
+    start = flow.step[flow.in_model.argmax()] if len(flow) else 0
+    return _Weights(values, np.maximum(np.concatenate(all_steps)[first], start))
 
 
 def _lead(early: _Weights, late: _Weights) -> int:

@@ -9,7 +9,7 @@ from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.alignment import Side, align
 from eagerdbg.analysis.diff.evidence import Evidence, Match, Tolerance
 from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
-from eagerdbg.analysis.diff.keys import is_among, take_or
+from eagerdbg.analysis.diff.keys import Computed, is_among, mix, pair_up, take_or
 from eagerdbg.log.layout import Role
 from eagerdbg.trace.columns import Column, spans
 from eagerdbg.trace.trace import Trace
@@ -24,6 +24,7 @@ class Comparison:
         self.alignment = align(self.a, self.b, self.evidence.exact)
         self.partner = self.alignment.a.partner
         self.paired = np.arange(len(self.a), dtype=self.a.position_type)[self.partner >= 0]
+        self.on_lists = self.a.by_site(lambda site: "_foreach_" in site.op_type or site.name.startswith("fused_"))
         self.ours, self.theirs = self._paired_results()
         self.result_match = self.evidence.match(self.ours, self.theirs)
 
@@ -33,14 +34,38 @@ class Comparison:
         self.differs = self.match == Match.DIFFERENT
 
     def _paired_results(self) -> tuple[Column, Column]:
-        """A's tensors and B's: the results of paired nodes, slot by slot."""
         a, b = self.flows
-        ours, theirs = [a.first_result[:0]], [b.first_result[:0]]
-        for nodes, partners in self.pairs():
-            counts = np.minimum(a.result_count[nodes], b.result_count[partners])
-            ours.append(spans(a.first_result[nodes], counts).astype(a.position_type))
-            theirs.append(spans(b.first_result[partners], counts).astype(b.position_type))
-        return np.concatenate(ours), np.concatenate(theirs)
+        most = int(a.result_count.sum(dtype=np.int64))
+        ours, theirs, end = np.empty(most, a.position_type), np.empty(most, b.position_type), 0
+        for nodes, _ in self.pairs():
+            first, second, _ = self.results_of(nodes)
+            start, end = end, end + len(first)
+            ours[start:end], theirs[start:end] = first, second
+        return ours[:end], theirs[:end]
+
+    def results_of(self, nodes: Column) -> tuple[Column, Column, Column]:
+        """A's tensors and B's that these paired nodes made, side by side, and how many each has."""
+        a, b, partners = *self.flows, self.partner[nodes]
+        counts = np.minimum(a.result_count[nodes], b.result_count[partners])
+        ours, theirs = spans(a.first_result[nodes], counts), spans(b.first_result[partners], counts)
+        lanes = np.flatnonzero(np.repeat(self.on_lists[nodes], counts))
+        theirs[lanes] = self._in_our_order(ours[lanes], theirs[lanes])
+        return ours, theirs, counts
+
+    def _in_our_order(self, ours: Column, theirs: Column) -> Column:
+        """An op over a list of parameters may visit them in any order. Names pair its results, and then values."""
+        a, b = self.flows
+        nodes, ordered = a.producer[ours], theirs.copy()
+        our_rest = their_rest = np.arange(len(ours))
+        exact = self.evidence.exact
+        for our_keys, their_keys in (a.name_keys, b.name_keys), (a.content(exact), b.content(exact)):
+            keys = our_keys[ours[our_rest]], their_keys[theirs[their_rest]]
+            first, second = pair_up(mix(nodes[our_rest], keys[0]), mix(nodes[their_rest], keys[1]), evenly=False)
+            first, second = first[keys[0][first] > 0], second[keys[0][first] > 0]
+            ordered[our_rest[first]] = theirs[their_rest[second]]
+            our_rest, their_rest = np.delete(our_rest, first), np.delete(their_rest, second)
+        ordered[our_rest] = theirs[their_rest]
+        return ordered
 
     def pairs(self) -> Iterator[tuple[Column, Column]]:
         """The paired nodes of A and their partners, a block at a time."""
@@ -78,15 +103,17 @@ class Comparison:
         ours = self.differs & ~self.alignment.a.same_code & self.a.named(KEEPS_VALUES)
         return {self.a: ours, self.b: take_or(ours, self.alignment.b.partner, False)}
 
-    @cached_property
-    def error(self) -> Column:
+    @property
+    def error(self) -> Computed:
         """By node of A: the largest relative error in its results, or NaN."""
-        error = np.where(self.match == Match.SAME, 0.0, np.nan)
-        for block in blocks(len(self.ours)):
-            ours, theirs = self.ours[block], self.theirs[block]
-            unequal = (self.result_match[block] != Match.SAME) & (self.a.size[ours] == self.b.size[theirs])
-            ours, theirs = ours[unequal].astype(int), theirs[unequal].astype(int)
-            np.fmax.at(error, self.a.producer[ours], self.evidence.error(ours, theirs))
+        return Computed(len(self.a), np.float64, self._errors)
+
+    def _errors(self, nodes: Column) -> Column:
+        error = np.where(self.match[nodes] == Match.SAME, 0.0, np.nan)
+        at = np.flatnonzero((self.match[nodes] != Match.SAME) & (self.partner[nodes] >= 0))
+        ours, theirs, counts = self.results_of(nodes[at])
+        unequal = (self.evidence.match(ours, theirs) != Match.SAME) & (self.a.size[ours] == self.b.size[theirs])
+        np.fmax.at(error, np.repeat(at, counts)[unequal], self.evidence.error(ours[unequal], theirs[unequal]))
         return error
 
     @cached_property
@@ -97,12 +124,17 @@ class Comparison:
         for flow in self.flows:
             singles = np.flatnonzero(take_or(self.side(flow).partner < 0, flow.producer, False))
             if len(singles):
-                own, others = flow.content(self.evidence.exact)[singles], self.other(flow).content(self.evidence.exact)
+                own, others = (
+                    flow.content(self.evidence.exact)[singles],
+                    self.other(flow).content(self.evidence.exact)[:],
+                )
                 settled[flow][singles] |= (own > 0) & is_among(own, others)
 
         # Norms can agree by design, as after a normalisation, so they count only if all of an op's results agree.
-        agreed = (self.result_match == Match.SAME) | (self.match[a.producer[self.ours]] <= Match.ALIKE)
-        settled[a][self.ours[agreed]] = settled[b][self.theirs[agreed]] = True
+        for block in blocks(len(self.ours)):
+            ours, theirs = self.ours[block], self.theirs[block]
+            agreed = (self.result_match[block] == Match.SAME) | (self.match[a.producer[ours]] <= Match.ALIKE)
+            settled[a][ours[agreed]] = settled[b][theirs[agreed]] = True
 
         # Paired ops may get equal operands from ops that are no pair.
         for nodes, partners in self.pairs():

@@ -62,5 +62,5 @@ class Detour:
         ops, lines = (listing(phrase(self.flow, node) for node in nodes) for phrase in (op_of, line_at))
         return f"{ops} at {lines}"
 
-    def parting(self, own: int, other: int, kind: str, reason: str) -> Parting:
-        return Parting(*self.both.in_order(self.flow, own, other), kind, reason)
+    def parting(self, own: int, other: int, kind: str, reason: str, fix: str = "") -> Parting:
+        return Parting(*self.both.in_order(self.flow, own, other), kind, reason, fix)

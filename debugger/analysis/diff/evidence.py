@@ -65,10 +65,11 @@ class Evidence:
         size, our_digest, their_digest = a.size[ours], a.digest[ours], b.digest[theirs]
         digested = (our_digest > 0) & (their_digest > 0)
         lone = (size == 1) & ~digested  # Its norm is its value.
-        same = np.where(lone, a.norm[ours] == b.norm[theirs], digested & (our_digest == their_digest))
+        same = digested & (our_digest == their_digest)
+        same[lone] = a.norm[ours[lone]] == b.norm[theirs[lone]]
         same = (size == b.size[theirs]) & (same | (size == 0)) | a.blank[ours] & b.blank[theirs]
-        match = np.full(len(ours), Match.SAME, np.uint8)
-        rest = np.flatnonzero(~same)
+        match = np.where(same, np.uint8(Match.SAME), np.uint8(Match.DIFFERENT))
+        rest = np.flatnonzero(~same if self.tolerance else ~same & ~digested)
         match[rest] = self._match_by_statistics(ours[rest], theirs[rest], digested[rest], lone[rest])
         return match
 
@@ -81,9 +82,7 @@ class Evidence:
             apart = gap > self.tolerance.atol + rtol * scale
         apart |= self._of_other_kinds(ours, theirs)
         apart |= (a.size[ours] != b.size[theirs]) & (ours != a.missing) & (theirs != b.missing)
-        if not self.tolerance:
-            apart |= digested
-        elif digested.any():  # Indexes and masks have no rounding noise, and a shuffle leaves their statistics alone.
+        if digested.any():  # Indexes and masks have no rounding noise, and a shuffle leaves their statistics alone.
             apart |= digested & ~a.floating[ours] & ~b.floating[theirs] & ~(gap > 0)
         return np.where(apart, Match.DIFFERENT, np.where(np.isnan(gap), Match.UNSEEN, Match.ALIKE))
 
@@ -110,4 +109,4 @@ class Evidence:
     def _statistics(self, flow: Flow, tensors: Column) -> list[Column]:
         profiled = self.a.trace.mode.profiles and self.b.trace.mode.profiles
         root_mean_square = flow.norm[tensors] / np.sqrt(flow.size[tensors])
-        return [root_mean_square, *(column[tensors] for column in (flow.profile.values() if profiled else ()))]
+        return [root_mean_square, *(flow.profile(tensors).values() if profiled else ())]

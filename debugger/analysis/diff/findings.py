@@ -16,11 +16,21 @@ class Parting(NamedTuple):
     b: int
     kind: str  # A short, stable name for the reason. docs/verdicts.md lists them.
     reason: str
+    fix: str = ""  # If there is a closer one than that of its kind.
 
 
 _OPTIMIZER_FIX = "give both optimizers the same settings and schedule; a checkpoint must hold the scheduler's state too"
 _FIXES = {
-    "data": "feed both runs the same data in the same order: seed NumPy, `random` and the loader's workers too",
+    "argument": "pass the same value in both runs",
+    "op": "make both runs compute the same thing here",
+    "order": "run these ops in the same order in both runs",
+    "operand": "hand this op the same tensor in both runs",
+    "shape": "give it one shape in both runs: look for another batch size, or a squeeze or keepdim that only one has",
+    "update": "make this write in both runs, or in neither",
+    "length": "run both for the same number of steps",
+    "lost-state": "save this tensor in the checkpoint and load it; in a module, register it as a buffer",
+    "data": "feed both runs the same data in the same order: seed NumPy, `random` and the loader's workers too, "
+    "and sort sets and lists of files",
     "weights": "seed and build both models alike, and load or copy the same weights at the same points",
     "tied": "tie the weights in both runs, and again after loading or replacing either",
     "mode": "call model.eval() and model.train() at the same points in both runs",
@@ -88,13 +98,13 @@ class Difference:
     by_module: list[Growth] = field(default_factory=list)
     ranks: tuple[int | None, int | None] = (None, None)
     comparison: Comparison | None = field(default=None, repr=False, compare=False)
+    own_fix: str = ""
 
     @property
     def fix(self) -> str:
-        """Empty where the reason says it all, as for another argument."""
-        if self.kind == "argument" and self.a is not None and self.a.site.phase == "optimizer":
-            return _OPTIMIZER_FIX
-        return _FIXES.get(self.kind, "")
+        phases = {place.site.phase for place in (self.a, self.b) if place is not None}
+        in_optimizer = self.kind in ("argument", "op", "update") and phases == {"optimizer"}
+        return self.own_fix or (_OPTIMIZER_FIX if in_optimizer else _FIXES.get(self.kind, ""))
 
     def as_json(self) -> Json:
         return {

@@ -14,7 +14,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eagerdbg.analysis.bulk import blocks
-from eagerdbg.analysis.diff.keys import Coded, encode, in_blocks, index_type, key_of, look_up, mix, sum_by_group
+from eagerdbg.analysis.diff.keys import (
+    Coded,
+    Computed,
+    encode,
+    in_blocks,
+    index_type,
+    key_of,
+    look_up,
+    mix,
+    sum_by_group,
+    take_or,
+)
 from eagerdbg.analysis.places import Place
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import BLANK, Arrival, Owner, Role
@@ -46,13 +57,12 @@ class Flow:
             column[sightings], column[is_op] = of_sightings[order], of_ops
             return column
 
-        def merged_numbers(name: str) -> Column:
-            largest = max(seen[name].max(initial=0), ops[name].max(initial=0))
-            return merged(seen[name], ops[name], index_type(largest))
-
         ones = np.ones(len(order), np.int64)
         self.row = merged(-ones, np.arange(len(trace), dtype=self.position_type))  # In `trace.ops`, or -1.
-        self.index, self.step = merged_numbers("index"), merged_numbers("step")
+        self._sightings, self._sighted_at = sightings, seen["index"][order]
+        self.index = Computed(count, np.int64, self._indexes)
+        last_step = max(seen["step"].max(initial=0), ops["step"].max(initial=0))
+        self.step = merged(seen["step"], ops["step"], index_type(last_step))
         self.first_result = merged(self.tensors_of(seen["id"]), self.tensors_of(ops["first_output"]))
         counts = merged(ones, ops["outputs"])
         self.result_count = np.minimum(counts, self.missing - self.first_result).astype(ops["outputs"].dtype)
@@ -75,13 +85,27 @@ class Flow:
             nodes = np.arange(block.start, block.stop)
             self.producer[self.all_results(nodes)] = np.repeat(nodes, self.result_count[block])
         self.flags = np.append(trace.tensors["flags"], np.uint8(0))
-        self.norm = np.append(trace.tensors["norm"], math.nan)
+        self.norm = Computed(self.missing + 1, np.float64, self._norms)
         storage = trace.tensors["storage"]
         self.storage = np.concatenate([storage, [-1]], dtype=index_type(storage.max(initial=0)), casting="unsafe")
         self._spec = encode(np.append(trace.tensors["spec"], np.uint32(0)))
 
     def __len__(self) -> int:
         return len(self.row)
+
+    def _indexes(self, nodes: Column) -> Column:
+        rows = self.row[nodes]
+        indexes = take_or(self.trace.ops["index"], rows, -1)
+        indexes[rows < 0] = self._sighted_at[self._sightings.searchsorted(nodes[rows < 0])]
+        return indexes
+
+    def nodes_at(self, indexes: Column) -> Column:
+        """The last node up to each of these executions, or -1."""
+        ops, sightings = (each.searchsorted(indexes, "right") for each in (self.trace.ops["index"], self._sighted_at))
+        return ops + sightings - 1
+
+    def _norms(self, tensors: Column) -> Column:
+        return take_or(self.trace.tensors["norm"], np.where(tensors < self.missing, tensors, -1), math.nan)
 
     def _arrival_site(self, stack: int, arrival: int) -> Site:
         frames = self.trace.catalog.stack(stack)
@@ -155,19 +179,17 @@ class Flow:
         """0 where the trace has none."""
         digests = self.trace.tables["digests"]
         column = np.zeros(self.missing + 1, np.uint64)
-        column[self.tensors_of(digests["id"])] = digests["digest"].view(np.uint64)
+        for block in blocks(len(digests["id"])):
+            column[self.tensors_of(digests["id"][block])] = digests["digest"][block].view(np.uint64)
         column[-1] = 0
         return column
 
-    @cached_property
-    def profile(self) -> Table:
+    def profile(self, tensors: Column) -> Table:
         """The least, the greatest and the mean of the finite elements; NaN where the trace has none."""
         profiles = self.trace.tables["profiles"]
-        tensors = self.tensors_of(profiles["id"])
-        table = {name: np.full(self.missing + 1, math.nan) for name in ("min", "max", "mean")}
-        for name, column in table.items():
-            column[tensors] = profiles[name]
-        return table
+        ids = take_or(self.trace.tensors["id"], np.where(tensors < self.missing, tensors, -1), -1)
+        rows = find_rows(profiles["id"], ids)
+        return {name: take_or(profiles[name], rows, math.nan) for name in ("min", "max", "mean")}
 
     @cached_property
     def blank(self) -> Column:
@@ -191,13 +213,14 @@ class Flow:
 
         return in_blocks(self.missing + 1, bool, is_named)
 
-    def name_keys(self) -> Coded:
+    @cached_property
+    def name_keys(self) -> Computed:
         """Of the parameter, buffer or gradient in whose storage it lives, or 0."""
         storages, rows = self.trace.named_storages
         texts = self.trace.tables["marks"]["name"][rows]
         keys = look_up(texts, lambda text: key_of(_plain(self.trace.catalog.text(text))), np.uint64)
-        found = in_blocks(self.missing + 1, self.position_type, lambda block: find_rows(storages, self.storage[block]))
-        return Coded(np.append(keys, np.uint64(0)), found)
+        keys = np.append(keys, np.uint64(0))
+        return Computed(self.missing + 1, np.uint64, lambda tensors: keys[find_rows(storages, self.storage[tensors])])
 
     @cached_property
     def ties(self) -> dict[int, tuple[str, ...]]:
@@ -209,15 +232,15 @@ class Flow:
             names[tensor, marks["index"][row]].add(_plain(self.trace.catalog.text(int(marks["name"][row]))))
         return {int(self.storage[tensor]): tuple(sorted(tied)) for (tensor, _), tied in names.items() if len(tied) > 1}
 
-    def content(self, exact: bool) -> Column:
+    def content(self, exact: bool) -> Computed:
         """Equal for equal values, and 0 where the trace says nothing of the value."""
 
-        def keys(block: slice) -> Column:
-            values = self.digest[block] if exact else self.norm[block]
+        def keys(tensors: Column) -> Column:
+            values = self.digest[tensors] if exact else self.norm[tensors]
             known = values > 0 if exact else np.isfinite(values)
-            return np.where(known, mix(values.view(np.uint64), self.size[block]), np.uint64(0))
+            return np.where(known, mix(values.view(np.uint64), self.size[tensors]), np.uint64(0))
 
-        return in_blocks(self.missing + 1, np.uint64, keys)
+        return Computed(self.missing + 1, np.uint64, keys)
 
     def marked(self, *roles: Role) -> tuple[Column, Column]:
         """The tensors that had one of these roles, and the rows of their marks."""

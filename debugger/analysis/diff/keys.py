@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,6 +25,24 @@ class Coded:
 
     def __getitem__(self, rows: Column | slice | int) -> Column:
         return self.values.take(self.codes[rows])
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A long column that takes no memory: `compute` gives its values for the rows that are asked for."""
+
+    count: int
+    dtype: DTypeLike
+    compute: Callable[[Column], Column]
+
+    def __getitem__(self, rows: Column | list[int] | slice | int) -> Any:
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(self.count)
+            return in_blocks(stop - start, self.dtype, lambda at: self.compute(np.arange(at.start, at.stop) + start))
+        wanted = np.asarray(rows, np.int64)
+        if not wanted.ndim:
+            return self.compute(wanted[None])[0]
+        return in_blocks(len(wanted), self.dtype, lambda block: self.compute(wanted[block]))
 
 
 def in_blocks(count: int, dtype: DTypeLike, compute: Callable[[slice], Column]) -> Column:
@@ -86,7 +105,7 @@ def look_up(ids: Column, find: Callable[[int], object], dtype: type) -> Column:
     return np.array([find(each) for each in coded.values.tolist()], dtype).take(coded.codes)
 
 
-def take_or(column: Column, positions: Column, missing: int) -> Column:
+def take_or(column: Column, positions: Column, missing: float) -> Column:
     """`column[positions]`, with `missing` where the position is -1."""
     taken = column[positions] if len(column) else np.empty(len(positions), column.dtype)
     taken[positions < 0] = missing

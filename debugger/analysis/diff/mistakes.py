@@ -23,7 +23,8 @@ _ZEROING = {"zero", "fill"}
 
 def explain_detours(a: Detour, b: Detour) -> Parting | None:
     """None if they only hand values on."""
-    for rule in (_other_data, _lost_state, _stale_gradient, _cut_gradient, _dropout, _extra_write, _other_dtype):
+    rules = _other_data, _from_worker, _lost_state, _stale_gradient, _cut_gradient, _dropout, _branch_on_mode
+    for rule in (*rules, _extra_write, _other_dtype):
         if parting := rule(a, b) or rule(b, a):
             return parting
     busy = [detour for detour in (a, b) if detour.working]
@@ -41,6 +42,20 @@ def _other_data(one: Detour, other: Detour) -> Parting | None:
     flow, node = one.flow, one.working[0]
     reason = f"other data: {flow.label} brings in a tensor at {line_at(flow, node)} that {other.flow.label} lacks"
     return one.parting(node, other.start, "data", reason)
+
+
+def _from_worker(one: Detour, other: Detour) -> Parting | None:
+    """One run loads its batch with random draws of its own, and the other's arrives ready made."""
+    draws = [node for node, site in one.sites.items() if site.phase == "data" and is_draw(site)]
+    arrivals = [node for node, site in other.sites.items() if site.phase == "data" and site.name == "set"]
+    if not draws or not arrivals or other.working:
+        return None
+    reason = (
+        f"other data: {one.flow.label} draws for its batch in the main process, with {op_at(one.flow, draws[0])}, "
+        f"and {other.flow.label} gets the batch from a loader's worker, which has a seed of its own"
+    )
+    fix = "use the same num_workers in both runs, or seed a generator for each sample from its index and the epoch"
+    return one.parting(draws[0], arrivals[0], "data", reason, fix)
 
 
 def _lost_state(one: Detour, other: Detour) -> Parting | None:
@@ -131,7 +146,7 @@ def _cut_gradient(one: Detour, other: Detour) -> Parting | None:
 
 def _forward_nodes(flow: Flow, nodes: Column) -> Column:
     index = np.where(flow.row[nodes] >= 0, flow.trace.ops["forward"][flow.row[nodes]], -1)
-    return np.where(index >= 0, flow.index.searchsorted(index, side="right") - 1, -1)
+    return np.where(index >= 0, flow.nodes_at(index), -1)
 
 
 def _detaches_of(both: Comparison, flow: Flow, node: int) -> list[int]:
@@ -168,6 +183,30 @@ def _stands_alone(one: Detour, other: Detour, node: int) -> bool:
 def _is_dropout(site: Site) -> bool:
     names = [site.name, *(frame.function for frame in site.stack.frames[-1:])]
     return is_draw(site) and any("dropout" in name or "attention" in name for name in names)
+
+
+def _branch_on_mode(one: Detour, other: Detour) -> Parting | None:
+    """Both programs have a module that tests its mode, and the runs part just after that test."""
+    flow = one.flow
+    if not one.working or not (test := _mode_test(flow, one.start)):
+        return None
+    files = {frame.file for site in other.flow.sites for frame in site.stack.frames}
+    if not any(test in map(str.strip, other.flow.trace.catalog.source(file)) for file in files):
+        return None
+    if other.working and _mode_test(other.flow, other.start) != test:
+        return None
+    module = flow.site(one.start).stack.module
+    reason = f"train/eval mode: the runs go different ways at `{test}` in {module}; {flow.label} runs {one.told()}"
+    return one.parting(one.start, other.start, "mode", reason)
+
+
+def _mode_test(flow: Flow, node: int) -> str:
+    """The nearest `if` above the node's line, within its function, if that asks for the module's mode."""
+    stack = flow.site(node).stack
+    frame = stack.telling_frame
+    above = map(str.strip, reversed(flow.trace.catalog.source(frame.file)[: frame.line]))
+    nearest = next((line for line in above if line.startswith(("if ", "elif ", "def "))), "")
+    return nearest if stack.module and "self.training" in nearest else ""
 
 
 def _extra_write(one: Detour, other: Detour) -> Parting | None:

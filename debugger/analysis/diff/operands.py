@@ -1,5 +1,6 @@
 """Two paired nodes were given other tensors."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,13 @@ from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
 from eagerdbg.analysis.diff.mistakes import explain_detours
 from eagerdbg.analysis.diff.phrases import op_at, op_in_step, op_of, tensor_phrase
+from eagerdbg.analysis.diff.resumes import not_restored
 from eagerdbg.log.layout import WRITTEN
+from eagerdbg.trace.columns import Column
+
+_POSITION = re.compile(r"(?<=\[)\d+")
+_COMBINES = {"add", "concat", "stack"}
+_ORDER_FIX = "list them in one fixed order: sort the set, or the keys of the dict, that they come from"
 
 
 class Operand(NamedTuple):
@@ -29,10 +36,19 @@ def paired_operands(both: Comparison, ours: int) -> list[Operand]:
     first, second = _named_operands(a, ours), _named_operands(b, theirs)
     if a.site(ours).op_type != b.site(theirs).op_type:
         second = dict(zip(first, second.values(), strict=False))
+    elif both.on_lists[ours]:
+        second = _in_our_lanes(both, ours, second)
     names = [name for name in first if name in second]
     tensors = np.array([first[name] for name in names], int), np.array([second[name] for name in names], int)
     matches = both.evidence.match(*tensors)
     return [Operand(name, first[name], second[name], Match(match)) for name, match in zip(names, matches, strict=True)]
+
+
+def _in_our_lanes(both: Comparison, node: int, operands: dict[str, int]) -> dict[str, int]:
+    """B's operands of an op over lists, each under the position that its parameter has in A."""
+    theirs = both.results_of(np.array([node]))[1]
+    ours = {str(slot): position for position, slot in enumerate(theirs - both.b.first_result[both.partner[node]])}
+    return {_POSITION.sub(lambda at: str(ours.get(at[0], at[0])), name): tensor for name, tensor in operands.items()}
 
 
 def _named_operands(flow: Flow, node: int) -> dict[str, int]:
@@ -53,8 +69,10 @@ def _is_rerouted(both: Comparison, operand: Operand) -> bool:
     ours, theirs = both.a.producer[operand.ours], both.b.producer[operand.theirs]
     if ours < 0 or theirs < 0:
         return False
-    same_slot = operand.ours - both.a.first_result[ours] == operand.theirs - both.b.first_result[theirs]
-    return bool(both.partner[ours] != theirs or not same_slot or both.lookalikes[both.a][ours])
+    if both.partner[ours] != theirs or both.lookalikes[both.a][ours]:
+        return True
+    first, second, _ = both.results_of(np.array([ours]))
+    return not ((first == operand.ours) & (second == operand.theirs)).any()
 
 
 def other_operands(both: Comparison, ours: int, theirs: int, operands: list[Operand]) -> Parting | None:
@@ -69,12 +87,18 @@ def other_operands(both: Comparison, ours: int, theirs: int, operands: list[Oper
     name, first, second, match = operands[0]
     parting = (
         _tied(both, ours, theirs, operands[0])
+        or (_resumed(detours, first, second) if match is Match.DIFFERENT else None)
+        or _transposed(*detours)
+        or _transposed(*detours[::-1])
         or explain_detours(*detours)
         or _overwritten(both, a, ours, first, second)
         or _overwritten(both, b, theirs, second, first)
     )
     if parting or (match is not Match.DIFFERENT and any(detour.nodes for detour in detours)):
         return parting
+    if _reordered(both, ours, theirs, operands[0]):
+        reason = f"another order: {op_at(a, ours)} takes the same tensors in both runs, in another order"
+        return Parting(ours, theirs, "order", reason, _ORDER_FIX)
     first, second = _original(both, a, first), _original(both, b, second)
     in_a, in_b = tensor_phrase(a, first), tensor_phrase(b, second)
     if in_a == in_b and a.is_state[first]:
@@ -95,12 +119,41 @@ def _tied(both: Comparison, ours: int, theirs: int, operand: Operand) -> Parting
     return None
 
 
+def _resumed(detours: tuple[Detour, Detour], ours: int, theirs: int) -> Parting | None:
+    return not_restored(*detours, ours, theirs) or not_restored(*detours[::-1], theirs, ours)
+
+
+def _transposed(one: Detour, other: Detour) -> Parting | None:
+    """Frameworks store a layer's weight either way round, and a square one fits both."""
+    flow = one.flow
+    if other.working or [one.sites[node].name for node in one.working] != ["transpose"]:
+        return None
+    weight = flow.first_result[one.working[0]]
+    if not flow.is_state[weight]:
+        return None
+    name = flow.name_of(weight)
+    reason = f"other weights: {flow.label} transposes {name} before use, and {other.flow.label} takes it as stored"
+    return one.parting(one.working[0], other.end, "weights", reason, f"transpose {name} when copying it between them")
+
+
+def _reordered(both: Comparison, ours: int, theirs: int, operand: Operand) -> bool:
+    """Whether each run's line takes the other's operand too: in another place, or at another turn of a loop."""
+
+    def takes(flow: Flow, node: int, wanted: Column) -> bool:
+        calls = np.flatnonzero((flow.site_number == flow.site_number[node]) & (flow.step == flow.step[node]))
+        return bool(wanted) and wanted in flow.content(both.evidence.exact)[flow.all_operands(calls)]
+
+    a, b = both.flows
+    in_a, in_b = a.content(both.evidence.exact)[operand.ours], b.content(both.evidence.exact)[operand.theirs]
+    return a.site(ours).name in _COMBINES and takes(a, ours, in_b) and takes(b, theirs, in_a)
+
+
 def _original(both: Comparison, flow: Flow, tensor: int) -> int:
     """The tensor of which this one is a copy, if it is one."""
     content = flow.content(both.evidence.exact)
     if flow.site(flow.producer[tensor]).name not in KEEPS_VALUES or not content[tensor] or flow.size[tensor] < 2:
         return tensor
-    return int(np.argmax(content == content[tensor]))
+    return int(np.argmax(content[:] == content[tensor]))
 
 
 def _overwritten(both: Comparison, flow: Flow, reader: int, tensor: int, original: int) -> Parting | None:
@@ -112,7 +165,7 @@ def _overwritten(both: Comparison, flow: Flow, reader: int, tensor: int, origina
         if twin < other.producer[original] or not flow.flags[write] & WRITTEN or flow.site(writer).phase == "optimizer":
             continue
         lost = [operand for operand in flow.operands(writer) if flow.storage[operand] == flow.storage[write]]
-        kept = other.content(both.evidence.exact)[other.storage == other.storage[original]]
+        kept = other.content(both.evidence.exact)[np.flatnonzero(other.storage == other.storage[original])]
         spared = other.storage[other.first_result[twin]] != other.storage[original]
         if spared and np.isin(flow.content(both.evidence.exact)[lost], kept).any():
             reason = (

@@ -16,6 +16,8 @@ from eagerdbg.trace.columns import Column, find_rows
 
 # Scores that differ count even when the choice made from them happens to be the same.
 _READS = {"read", "argmax", "argmin", "multinomial", "topk"}
+# So does a model's output when a checksum of it does: after a normalisation, any sum is next to 0.
+_CHECKSUMS = {"sum", "mean", "norm", "std", "var", "max", "min"}
 
 
 class Outcome(NamedTuple):
@@ -160,9 +162,12 @@ def _comparable(both: Comparison) -> Column:
 
 def _first_read(both: Comparison) -> Iterator[Outcome]:
     a, b = both.flows
-    nodes = np.flatnonzero(_comparable(both) & a.named(_READS) & (a.operand_count > 0))
+    checksums = a.by_site(lambda site: site.name in _CHECKSUMS and not site.stack.module)
+    nodes = np.flatnonzero(_comparable(both) & (a.named(_READS) | checksums) & (a.operand_count > 0))
     nodes = nodes[b.operand_count[both.partner[nodes]] > 0]
-    yield from _first_unequal(both, a.first_operands(nodes), b.first_operands(both.partner[nodes]))
+    ours, theirs = a.first_operands(nodes), b.first_operands(both.partner[nodes])
+    counts = ~checksums[nodes] | a.in_model[a.producer[ours]] & (a.size[ours] == b.size[theirs])
+    yield from _first_unequal(both, ours[counts], theirs[counts])
 
 
 def _first_left_over(both: Comparison) -> Iterator[Outcome]:
@@ -182,6 +187,11 @@ def _is_end(flow: Flow) -> Column:
     """By node: nothing takes its results, nor overwrites them. Weights that were drawn and never used are left out."""
     initialises = flow.by_site(is_draw) & flow.any_result(flow.flags & WRITTEN > 0)
     ends: Column = ~flow.any_result(flow.used) & ~initialises & (flow.row >= 0)
+    # A model may reshape a tensor and go on with the original.
+    views = np.flatnonzero(ends & flow.in_model & flow.named({"reshape"}) & (flow.operand_count > 0))
+    originals = flow.first_operands(views)
+    taken, times = np.unique(flow.operand_list[np.isin(flow.operand_list, originals)], return_counts=True)
+    ends[views] = times[taken.searchsorted(originals)] == 1
     nodes = np.flatnonzero(ends)
     ends[nodes] = sum_by_group(_is_kept(flow, flow.all_results(nodes)), flow.result_count[nodes]) > 0
     return ends

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
 from eagerdbg.log.layout import Owner
@@ -38,7 +40,7 @@ def tensor_phrase(flow: Flow, tensor: int) -> str:
 def summary_of(flow: Flow, tensor: int) -> str:
     if flow.size[tensor] == 1:
         return f"{flow.norm[tensor]:.9g}"
-    statistics = {"norm": flow.norm[tensor], "mean": flow.profile["mean"][tensor]}
+    statistics = {"norm": flow.norm[tensor], "mean": flow.profile(np.array([tensor]))["mean"][0]}
     known = ", ".join(f"{name} {value:.6g}" for name, value in statistics.items() if not math.isnan(value))
     return f"{flow.spec(tensor)} ({known})" if known else str(flow.spec(tensor))
 

@@ -8,6 +8,7 @@ from eagerdbg.analysis.diff.detours import Detour
 from eagerdbg.analysis.diff.draws import has_generator, is_draw, is_loader_seed
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.keys import Computed, first_true
 from eagerdbg.analysis.diff.mistakes import explain_detours
 from eagerdbg.analysis.diff.outcomes import Outcome, first_in_training, first_read_out, first_rival_read_out
 from eagerdbg.analysis.diff.phrases import line_at, op_at, tensor_phrase
@@ -28,10 +29,21 @@ def find_parting(both: Comparison) -> tuple[Parting | None, Parting | None]:
     outcomes = first_in_training(both), first_read_out(both)
     if not any(outcomes):
         outcomes = None, first_rival_read_out(both)
-    training, logging = (origin_of(both, outcome) if outcome else None for outcome in outcomes)
+    trained, logged = outcomes
+    training = origin_of(both, trained) if trained else None
+    if training and not _differs_before(both, training):
+        return training, None  # This saves the walk from what a long run logs at its end, back to the same op.
+    logging = origin_of(both, logged) if logged else None
     if training is None or logging is None or logging.a >= training.a:
         return training or logging, None
     return (logging, None) if _in_the_model(both, logging) or _steers(both, logging, training) else (training, logging)
+
+
+def _differs_before(both: Comparison, parting: Parting) -> bool:
+    """Whether any pair differs before this point, or a run has ops of its own there."""
+    return bool(both.differs[: parting.a].any()) or any(
+        both.side(flow).single(slice(end)).any() for flow, end in zip(both.flows, parting[:2], strict=True)
+    )
 
 
 def _in_the_model(both: Comparison, parting: Parting) -> bool:
@@ -93,6 +105,8 @@ def _first_jump(both: Comparison) -> Parting | None:
     a, b = both.flows
     computes = a.any_result(a.floating & (a.flags & VIEW == 0) & a.used) & ~_masks(a) & ~_masks(b)[both.partner]
     nodes = np.flatnonzero(both.differs & both.alignment.a.same_code & computes & a.in_model)
+    # Work that is divided differently, as with a cache of keys and values, is judged by its outcome.
+    nodes = nodes[a.size[a.first_result[nodes]] == b.size[b.first_result[both.partner[nodes]]]]
     first_of_each_site = np.sort(np.unique(a.site_number[nodes], return_index=True)[1])
     for node in nodes[first_of_each_site][:_JUMPS_TRIED].tolist():
         parting = origin_of(both, Outcome.of_node(both, node))
@@ -102,7 +116,8 @@ def _first_jump(both: Comparison) -> Parting | None:
 
 
 def _masks(flow: Flow) -> Column:
-    return flow.any_result((flow.flags & NONFINITE > 0) | (flow.profile["min"] < _MASK_VALUE))
+    is_low = Computed(flow.missing + 1, bool, lambda tensors: flow.profile(tensors)["min"] < _MASK_VALUE)
+    return flow.any_result((flow.flags & NONFINITE > 0) | is_low[:])
 
 
 def _uninitialised(both: Comparison, flow: Flow, cone: Column, suspects: Column) -> Parting | None:
@@ -163,11 +178,12 @@ def _steers(both: Comparison, logging: Parting, training: Parting) -> bool:
 def _as_initial_weights(both: Comparison, parting: Parting) -> Parting:
     """Say so if the difference goes into a parameter before any training."""
     for flow, node in ((both.a, parting.a), (both.b, parting.b)):
-        if flow.in_phase("backward", "optimizer")[: node + 1].any():
+        start = first_true(flow.in_phase("backward", "optimizer")) or len(flow)
+        if start <= node:
             continue
         tensors, rows = flow.marked(Role.PARAMETER)
         named_later = flow.trace.tables["marks"]["index"][rows] >= flow.index[node]
-        tensors = tensors[named_later & ~both.settled[flow][tensors]]
+        tensors = tensors[named_later & ~both.settled[flow][tensors] & (flow.producer[tensors] < start)]
         if node in both.ancestors(flow, tensors.tolist(), ~both.settled[flow]):
             own = tensors[flow.storage[tensors] == flow.storage[flow.first_result[node]]]
             name = flow.name_of(int([*own, *tensors][0]))

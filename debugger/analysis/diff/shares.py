@@ -3,14 +3,19 @@
 Their activations and losses cannot agree, so they are judged by their gradients and weights alone.
 """
 
+from collections import defaultdict
+from collections.abc import Hashable
+
 import numpy as np
 
 from eagerdbg.analysis.diff.comparison import Comparison
+from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.evidence import ROUNDING, Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.keys import first_true
 from eagerdbg.analysis.diff.outcomes import Outcome, paired_marks, paired_updates
+from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.analysis.diff.search import origin_of
 from eagerdbg.log.layout import Role
 from eagerdbg.text import plural
@@ -81,9 +86,49 @@ def _other_accumulation(both: Comparison, gradients: Outcome) -> Parting:
     beyond = _first_telling(both, paired_marks(both, Role.GRADIENT), least=ROUNDING)
     if beyond is None or _step_of(both, beyond) > step:
         return Parting(*nodes, "rounding", f"{parts}, and the gradients of step {step} differ only by rounding")
+    if unsplittable := _not_by_sample(both, step, parts):
+        return unsplittable
     error = both.evidence.error(np.array(beyond.ours), np.array(beyond.theirs))[0]
     reason = f"another accumulation: {parts}, and {_differs(both, beyond)} by a relative error of {error:.1e}"
     return Parting(*nodes, "accumulation", reason)
+
+
+def _not_by_sample(both: Comparison, step: int, parts: str) -> Parting | None:
+    """The first op of the model whose results for the parts do not make up its result for the whole."""
+    ours, theirs = (_calls_in_model(both, flow, step) for flow in both.flows)
+    a, b = both.flows
+    for call in (call for call in ours if call in theirs):
+        first, second = a.first_result[ours[call]], b.first_result[theirs[call]]
+        node, site = ours[call][0], a.site(ours[call][0])
+        if len(first) == len(second) or a.size[first].sum() != b.size[second].sum():
+            continue
+        # Squares add up over the parts. Those of a normalised result do so by design, and show nothing.
+        totals = [np.square(flow.norm[tensors]).sum() for flow, tensors in ((a, first), (b, second))]
+        if site.name == "batch_norm" and a.arguments(node).get("training"):
+            why, fix = (
+                "takes its statistics from each part alone",
+                "use LayerNorm or GroupNorm, or freeze it with eval()",
+            )
+        elif not abs(totals[0] - totals[1]) > max(both.tolerance.rtol, 10 * ROUNDING) * max(totals):
+            continue
+        elif any(is_draw(a.site(each)) for each in both.ancestors(a, first.tolist(), a.floating) if a.in_model[each]):
+            why, fix = "gets other random numbers for the parts", "turn dropout and other noise off for this comparison"
+        else:
+            why, fix = "gives other results for the parts", "take the same samples, and keep this op from mixing them"
+        reason = f"another accumulation: {parts}, and {op_at(a, node)} {why}"
+        return Parting(node, theirs[call][0], "accumulation", reason, fix)
+    return None
+
+
+def _calls_in_model(both: Comparison, flow: Flow, step: int) -> dict[Hashable, list[int]]:
+    """The step's forward nodes up to its update, by op and line, in the order in which those first ran."""
+    in_step = both.side(flow).step == step
+    end = first_true(in_step & flow.in_phase("optimizer"))
+    calls: dict[Hashable, list[int]] = defaultdict(list)
+    for node in np.flatnonzero((in_step & flow.in_model & (flow.result_count > 0))[:end]).tolist():
+        site = flow.site(node)
+        calls[site.name, site.stack.module, site.stack.telling_frame.code].append(node)
+    return calls
 
 
 def _differs(both: Comparison, gradients: Outcome) -> str:

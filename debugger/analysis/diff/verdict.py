@@ -51,7 +51,8 @@ def _obstacle(both: Comparison) -> Difference | None:
     for flow in both.flows:
         if not len(flow.trace):
             return Difference("unknown", "empty", f"{flow.label} holds no executions")
-        if np.isnan(flow.norm).all() and not flow.digest.any() and np.isnan(flow.profile["mean"]).all():
+        statistics = flow.trace.tensors["norm"], flow.trace.tables["profiles"]["mean"]
+        if not flow.digest.any() and all(np.isnan(column).all() for column in statistics):
             reason = f"{flow.label} is a {flow.trace.mode.value} trace, which says nothing of values"
             if flow.trace.translated:
                 reason = f"{flow.label} was not written by eagerdbg, and has no norms or digests to compare"
@@ -94,19 +95,21 @@ def _judge(both: Comparison, settings: list[Setting]) -> Difference:
         notes.insert(0, f"what the runs log differs earlier, from {op_at(both.a, aside.a)}: {aside.reason}")
     if not both.evidence.exact:
         notes.append("these traces hold mostly norms, which hide sign flips and reorderings: the runs may part earlier")
+    step = int(min(both.alignment.a.step[parting.a], both.alignment.b.step[parting.b]))
+    found = _difference(both, _if_rounding(both, _if_resumed(both, _with_settings(both, parting, settings))))
+    return replace(found, notes=notes, by_step=growth_by_step(both, step), by_module=growth_by_module(both, parting.a))
+
+
+def _difference(both: Comparison, parting: Parting) -> Difference:
     a, b = both.a.place(parting.a), both.b.place(parting.b)
-    step = min(a.step, b.step + both.alignment.offset)
-    reason = _with_settings(parting, settings) + _if_rounding(both, parting)
-    by_step, by_module = growth_by_step(both, step), growth_by_module(both, parting.a)
-    return Difference("different", parting.kind, reason, a, b, notes=notes, by_step=by_step, by_module=by_module)
+    return Difference("different", parting.kind, parting.reason, a, b, own_fix=parting.fix)
 
 
 def _judge_by_updates(both: Comparison) -> Difference:
     why = "the ranks see other data by design" if are_ranks(both) else "the runs divide their batches differently"
     notes = [f"{why}, so only their gradients and weights are compared"]
     if parting := parting_in_updates(both):
-        a, b = both.a.place(parting.a), both.b.place(parting.b)
-        return Difference("different", parting.kind, parting.reason, a, b, notes=notes)
+        return replace(_difference(both, parting), notes=notes)
     found = _other_length(both) or _agreement(both)
     if found.verdict == "same":
         found = replace(found, reason=f"the gradients and weights agree {_how_closely(both)} in every step")
@@ -114,25 +117,50 @@ def _judge_by_updates(both: Comparison) -> Difference:
 
 
 def _noise(both: Comparison) -> list[Growth]:
-    return growth_by_step(both, 0) if both.tolerance and (both.error > 0).any() else []
+    noisy = both.tolerance and (both.error[:] > 0).any()
+    return growth_by_step(both, 0) if noisy else []
 
 
-def _with_settings(parting: Parting, settings: list[Setting]) -> str:
-    """An op that differs for no reason of its own may well do so for a setting."""
-    changed = [f"{name} is {ours} in A and {theirs} in B" for name, ours, theirs in settings if name != "seed"]
-    if parting.kind not in ("nondeterminism", "unexplained") or not changed:
-        return parting.reason
-    return f"other settings ({'; '.join(changed)}), or {parting.reason}"
+def _with_settings(both: Comparison, parting: Parting, settings: list[Setting]) -> Parting:
+    """An op that differs for no reason of its own may well do so for a setting, and so may an optimizer's."""
+    changed = {name: f"{name} is {ours} in A and {theirs} in B" for name, ours, theirs in settings if name != "seed"}
+    of_optimizer = [told for name, told in changed.items() if name[:1].isupper()]  # These begin with its class.
+    of_process = [told for told in changed.values() if told not in of_optimizer]
+    if parting.kind in ("nondeterminism", "unexplained") and of_process:
+        reason = f"other settings ({'; '.join(of_process)}), or {parting.reason}"
+        return parting._replace(reason=reason, fix="use the same settings in both runs, or look past them with --rtol")
+    phases = both.a.site(parting.a).phase, both.b.site(parting.b).phase
+    if parting.kind in ("op", "update") and "optimizer" in phases and of_optimizer:
+        return parting._replace(reason=f"other optimizer settings ({'; '.join(of_optimizer)}), and so {parting.reason}")
+    return parting
 
 
-def _if_rounding(both: Comparison, parting: Parting) -> str:
-    if parting.kind not in ("op", "nondeterminism", "layout", "device"):
-        return ""
-    computed = both.differs & both.a.any_result(both.a.flags & VIEW == 0) & ~np.isnan(both.error)
-    # A reordering leaves the summaries of its own result alone, but not those of the next few.
-    errors = both.error[parting.a :][computed[parting.a :]][:_FOLLOWING]
-    rounding = 0 < errors.max(initial=0) < ROUNDING
-    return "; the results that follow differ by as little as rounding, which --rtol looks past" if rounding else ""
+def _if_resumed(both: Comparison, parting: Parting) -> Parting:
+    """Other data in the very step in which a run resumes."""
+    step, steps = both.alignment.a.step[parting.a], both.alignment.steps
+    resumes = step > 0 and step - 1 not in steps and not any(flow.trace.has_gaps for flow in both.flows)
+    if parting.kind != "data" or parting.fix or not resumes:
+        return parting
+    return parting._replace(
+        fix="resume the data where it stopped: restore the order, and skip the batches already used"
+    )
+
+
+def _if_rounding(both: Comparison, parting: Parting) -> Parting:
+    a, start = both.a, parting.a
+    if parting.kind == "order" and a.site(start).name == "add":  # Only the whole sums can agree.
+        following = np.flatnonzero((a.site_number == a.site_number[start]) & (a.step == a.step[start]))[-1:]
+    elif parting.kind in ("op", "nondeterminism", "layout", "device"):
+        computed = both.differs & a.any_result(a.flags & VIEW == 0)
+        # A reordering leaves the summaries of its own result alone, but not those of the next few.
+        following = start + np.flatnonzero(computed[start:])[:_FOLLOWING]
+    else:
+        return parting
+    if not 0 < np.fmax.reduce(both.error[following], initial=0) < ROUNDING:
+        return parting
+    reason = f"{parting.reason}; the results that follow differ by as little as rounding, which --rtol looks past"
+    fix = "if both are meant to be one formula, compare with --rtol 1e-4" if parting.kind == "op" else parting.fix
+    return parting._replace(reason=reason, fix=fix)
 
 
 def _other_length(both: Comparison) -> Difference | None:

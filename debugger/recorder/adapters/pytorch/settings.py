@@ -50,9 +50,10 @@ def current_settings() -> dict[str, object]:
 
 
 def optimizer_settings(optimizer: Any) -> dict[str, object]:
-    """Those of its first group. The learning rate changes as the run goes, and is in the arguments of its ops."""
-    group = optimizer.param_groups[0].items() if optimizer.param_groups else ()
-    plain = [(name, value) for name, value in group if name != "lr" and isinstance(value, (int, float, tuple))]
+    """Those of its first group. The learning rate changes as the run goes, so it is the one that it was built with."""
+    group = optimizer.param_groups[0] if optimizer.param_groups else {}
+    options = {**group, "lr": getattr(optimizer, "defaults", {}).get("lr")}
+    plain = [(name, value) for name, value in options.items() if isinstance(value, int | float | tuple | None)]
     return {f"{type(optimizer).__name__} {name}": value for name, value in plain if not tensors_in(value)}
 
 
