@@ -170,11 +170,13 @@ class Failure(_message.Message):
     def __init__(self, index: _Optional[int] = ..., error: _Optional[str] = ...) -> None: ...
 
 class End(_message.Message):
-    __slots__ = ("executions", "error", "recorder_error")
+    __slots__ = ("executions", "error", "recorder_error", "stack")
     EXECUTIONS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     RECORDER_ERROR_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
     executions: int
     error: str
     recorder_error: str
-    def __init__(self, executions: _Optional[int] = ..., error: _Optional[str] = ..., recorder_error: _Optional[str] = ...) -> None: ...
+    stack: int
+    def __init__(self, executions: _Optional[int] = ..., error: _Optional[str] = ..., recorder_error: _Optional[str] = ..., stack: _Optional[int] = ...) -> None: ...

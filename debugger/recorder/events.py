@@ -126,6 +126,7 @@ class Note(NamedTuple):
     """A rare kind of note, already in its final form."""
 
     notes: Any
+    stack: Stack | None = None  # One that the notes refer to.
 
 
 Event = Execution | Seen | Mark | Update | StepEnd | Digest | Kept | Evidence | Note | NewSegment

@@ -131,6 +131,8 @@ class Journal:
 
     def _note(self, note: Note) -> None:
         self._settings.update(note.notes.settings)
+        if note.stack:
+            self.writer.define_stack(note.stack)
         self.writer.notes.MergeFrom(note.notes)
 
     def _examine(self, execution: Execution) -> bool:

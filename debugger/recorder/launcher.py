@@ -104,7 +104,7 @@ def launch(program: Program, recording: Recording, report: Callable[[Recording],
     except BaseException as error:
         ending.error, ending.interrupted = describe_error(error), isinstance(error, KeyboardInterrupt)
         _hide_our_frames(error)
-        failure = error
+        failure, ending.traceback = error, error.__traceback__
     else:
         return 0
     sys.last_type, sys.last_value, sys.last_traceback = type(failure), failure, failure.__traceback__
@@ -117,12 +117,13 @@ class _Ending:
         self.recording = recording
         self.report = report
         self.error = ""
+        self.traceback: TracebackType | None = None
         self.interrupted = False
         self.pid = os.getpid()
 
     def finish(self) -> None:
         if self.pid == os.getpid():
-            self.recording.stop(self.error)
+            self.recording.stop(self.error, self.traceback)
             self.report(self.recording)
         if self.interrupted:
             _flush_output()

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from types import TracebackType
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -238,13 +239,14 @@ class Recorder:
             warn(f"recording stopped, and the program goes on: {reason}")
             self._end(End(recorder_error=reason))
 
-    def close(self, error: str = "") -> None:
+    def close(self, error: str = "", traceback: TracebackType | None = None) -> None:
         """`error` is the exception or signal that ended the program."""
         while self.active and self.on_close:
             self.on_close.pop()()
         if self.recording and error:
             self._mark_what_was_fatal()
-        self._end(End(error=error))
+        stack = self.attempt(self.stacks.of_traceback, traceback) if traceback else None
+        self._end(End(error=error, stack=stack.id if stack else 0), stack)
 
     def _mark_what_was_fatal(self) -> None:
         """A program that dies in an op, or right after testing for NaNs, has been harmed by those it looked at."""
@@ -254,7 +256,7 @@ class Recorder:
                 for value in inputs:
                     self.queue(Mark(value, self.moment(call.site.stack), Role.FATAL, None))
 
-    def _end(self, end: End) -> None:
+    def _end(self, end: End, stack: Stack | None = None) -> None:
         with self.lock:
             if self._closed:
                 return
@@ -263,7 +265,7 @@ class Recorder:
             else:
                 self._step_ended(self.steps.current)
             end.executions = self.executions
-            self.note(Notes(end=end))
+            self.queue(Note(Notes(end=end), stack))
             self.active, self.recording, self._closed = False, False, True
             try:
                 self._hand_over(flush=True, wait=True)

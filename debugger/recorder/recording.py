@@ -78,17 +78,17 @@ class Recording:
         """What a child process calls in order to take part. It can be pickled."""
         return partial(_await_training, self.path, self.options, self.program)
 
-    def stop(self, error: str = "") -> None:
+    def stop(self, error: str = "", traceback: TracebackType | None = None) -> None:
         """`error` is the exception or signal that ended the program."""
         if Recording.current is self:
             Recording.current = None
-            self._close(error)
+            self._close(error, traceback)
             self.undo.close()
 
-    def _close(self, error: str) -> None:
+    def _close(self, error: str, traceback: TracebackType | None = None) -> None:
         if self._pid == os.getpid():
             try:
-                self.recorder.close(error)
+                self.recorder.close(error, traceback)
             except OSError as failure:
                 warn(f"cannot write the trace: {failure}")
 
@@ -105,7 +105,7 @@ class Recording:
         return self.start()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.stop(describe_error(error) if error else "")
+        self.stop(describe_error(error) if error else "", traceback)
 
     @property
     def recorder(self) -> "Recorder":

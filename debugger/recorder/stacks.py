@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 from typing import Any
 
 from eagerdbg.log.entries import Frame, Stack
@@ -103,6 +103,11 @@ class Stacks:
                 frame.f_trace = callee
             stack = callee.stacks.get(frame.f_lasti) or self._describe(callee, frame)
         return stack
+
+    def of_traceback(self, entry: TracebackType) -> Stack:
+        theirs = [(frame, line) for frame, line in traceback.walk_tb(entry) if not is_ours(frame)]
+        frames = [self.frame(f.f_code.co_filename, line or 0, f.f_code.co_name, owner_of(f)) for f, line in theirs]
+        return self.make(frames) if frames else self._root
 
     def unmark(self) -> None:
         for frame in sys._current_frames().values():
