@@ -36,6 +36,8 @@ PRODUCTS = _names("addmm addmv baddbmm batch_norm conv einsum group_norm layer_n
 # Ops by which a program shows that it expects NaNs: it looks for them, or leaves them out.
 FINITENESS_TESTS = _names("eq isfinite isinf isnan ne")
 IGNORES_NAN = _names("nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile nanstd nansum nanvar")
+# Ops that turn scores into predictions, which are finite whatever the scores are.
+DECISIONS = _names("argmax argmin argsort ge gt le lt max min sort topk")
 # Ops for which the sign of an infinity in the result is that of one in an operand, unless they overflow.
 KEEPS_SIGN = MOVES | SELECTIONS | _names("add baddbmm cast cumsum exp exp2 expm1 log log10 log1p log2 mean sqrt sum")
 # Ops that have a pole, an edge to their domain or a quick overflow.

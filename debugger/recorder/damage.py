@@ -18,12 +18,13 @@ class Damage:
         self.first: Mark | None = None  # Of any kind.
         self.lasting: Mark | None = None  # To more than a number that was read out.
         self._tested = False  # The program has looked for NaNs in something that was computed, and found some.
+        self._wiped_out = False  # Some result was all NaN, and the program may have made predictions from it.
         self.skipped_step: int | None = None  # The latest that a loss scaler skipped.
 
     @property
     def suspected(self) -> bool:
         """Whether `explain` may find a fault. It alone judges whether a scaler or a guard skips too often."""
-        return self.first is not None or self.skipped_step is not None or self._tested
+        return self.first is not None or self.skipped_step is not None or self._tested or self._wiped_out
 
     def follow(self, execution: Execution) -> None:
         _, _, _, call, _, inputs, outputs, _ = execution
@@ -33,7 +34,9 @@ class Damage:
         for slot, value in enumerate(outputs):
             if value.flags & NONFINITE:
                 lane = [inputs[i] for i in lane_operands(call.site.op_type, len(inputs), len(outputs), slot)]
-                value.blames = blame.blame_result(call.operation, _suspect(value), _tainted(lane))
+                result = _suspect(value)
+                value.blames = blame.blame_result(call.operation, result, _tainted(lane))
+                self._wiped_out |= 1 < result.size == result.nans and any(each.spread for each in value.blames.values())
 
     def follow_arrival(self, seen: Seen) -> None:
         seen.value.blames = blame.blame_arrival(seen.arrival, _suspect(seen.value), _tainted(seen.parents))

@@ -51,7 +51,7 @@ def _rows(explanation: Explanation) -> Iterator[Row]:
     if explanation.advice:
         yield "try", plain(explanation.advice)
     yield from under_one_label("also", (plain(note, "dim") for note in explanation.context))
-    if cause is not None:
+    if cause is not None and (cause.place.site.op_type or damage):
         yield "op", plain(f"#{cause.place.index} {cause.place.site.op_type or 'is the first to use it'}", "dim")
 
 

@@ -11,7 +11,7 @@ import eagerdbg
 
 sys.path.insert(0, str(Path(__file__).parent))  # For `explain_programs`.
 
-_ERRORS = (RuntimeError, ValueError, LookupError, ArithmeticError)
+_ERRORS = (RuntimeError, ValueError, LookupError, ArithmeticError, OSError, TypeError)
 
 
 @pytest.fixture(scope="module")

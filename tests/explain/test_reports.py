@@ -8,7 +8,7 @@ import pytest
 import torch
 from explain_programs import FAULTS, HEALTHY
 from explain_programs.kit import INF, batch, decoys, mlp, train
-from support import ROOT, cli, record_script
+from support import ROOT, cli, record_script, write_script
 
 from eagerdbg.analysis.explain import harm, lineage
 
@@ -68,6 +68,18 @@ def test_an_unrelated_exception_does_not_make_dropped_nans_a_fault(record, drop)
 def test_a_rejected_argument_is_shown_with_the_line_that_made_it(record):
     (operand,) = record(FAULTS["covariance_of_too_few_samples"].program, raises=True).explain().cause.operands
     assert operand["made"]["code"].startswith("covariance = ")
+
+
+@pytest.mark.parametrize("last_words", [lambda: torch.load("no such file"), lambda: [][0], lambda: len(1)])
+def test_an_error_that_is_not_about_tensors_has_no_cause(record, last_words):
+    found = record(lambda: (batch(), last_words()), raises=True).explain()
+    assert (found.verdict, found.cause) == ("unknown", None)
+
+
+def test_a_workers_error_is_not_blamed_on_the_loop_that_fetches_from_it(record):
+    loader = torch.utils.data.DataLoader(["x"], batch_size=None, collate_fn=int, num_workers=1)
+    found = record(lambda: (batch(), list(loader)), raises=True).explain()
+    assert found.verdict == "unknown" and "DataLoader worker" in found.context[0]
 
 
 def test_markers_that_a_library_refuses_are_a_fault(record):
@@ -145,6 +157,11 @@ def test_skipping_the_steps_that_repeat_finds_the_same_cause(record, monkeypatch
     short = run.explain()
     assert (whole.cause.step, whole.cause.kind, whole.damage.step) == (30, "root-of-negative", 59)
     assert (short.cause, short.damage) == (whole.cause, whole.damage) and len(short.path) < len(whole.path) / 4
+
+
+def test_run_reports_predictions_that_were_made_from_nans(tmp_path):
+    source = "import numpy as np\nscores = np.sqrt(-np.ones((3, 2))) @ np.ones((2, 2))\nprint(scores.argmax(1))"
+    assert "square root of a negative" in cli("run", "-o", tmp_path / "trace", write_script(tmp_path, source)).stderr
 
 
 def test_the_command_explains_the_example(tmp_path):

@@ -1,19 +1,21 @@
-"""Whether the model was given anything unusual in the step of an overflow."""
+"""Whether the data of the step in which something overflowed was unusual."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from eagerdbg.analysis.explain.histories import depends_on_parameters
+from eagerdbg.analysis.explain.scans import norms_of, operand_norms_before
 from eagerdbg.log.layout import Role
-from eagerdbg.trace.model import Execution, Mark
+from eagerdbg.trace.model import Execution, Stack
 from eagerdbg.trace.trace import Trace
 
-_INPUTS_EXAMINED = 16
+_EXAMINED = 16
 
 
 class Surge(NamedTuple):
-    given: Mark
+    stack: Stack  # Of the call that was given the data.
     ratio: float  # Of its norm to the greatest that the same call was given in an earlier step.
 
     @property
@@ -25,17 +27,30 @@ class Surge(NamedTuple):
         return self.ratio <= 1.5
 
 
-def greatest_surge(trace: Trace, execution: Execution) -> Surge | None:
-    """Among the inputs of the model before this op. None if there is nothing to compare."""
+def greatest_surge(trace: Trace, chain: Sequence[Execution]) -> Surge | None:
+    """`chain` is an op, then those from which it took its size. None if there is nothing to compare."""
+    joining = (surge for execution in chain[:_EXAMINED] for surge in _in_operands(trace, execution))
+    surges = [*_in_model_inputs(trace, chain[0]), *(surge for surge in joining if not surge.is_usual)]
+    return max(surges, key=lambda surge: surge.ratio, default=None)
+
+
+def _in_model_inputs(trace: Trace, execution: Execution) -> Iterator[Surge]:
     marks = trace.tables["marks"]
     rows = np.flatnonzero((marks["role"] == Role.INPUT) & (marks["index"] <= execution.index))
-    tensors = trace.tensor_rows(marks["id"][rows])
-    norms = np.where(tensors < 0, np.nan, np.abs(trace.tensors["norm"][tensors]))
+    norms = np.abs(norms_of(trace, marks["id"][rows]))
     rows, norms = rows[np.isfinite(norms)], norms[np.isfinite(norms)]
     stacks, steps = marks["stack"][rows], marks["step"][rows]
-    surges = []
-    for at in np.flatnonzero(steps == execution.step)[-_INPUTS_EXAMINED:].tolist():
+    for at in np.flatnonzero(steps == execution.step)[-_EXAMINED:].tolist():
         given, before = trace.mark_at(int(rows[at])), norms[(stacks == stacks[at]) & (steps < execution.step)]
         if before.any() and not depends_on_parameters(trace, trace.tensor(given.tensor)):
-            surges.append(Surge(given, float(norms[at] / before.max())))
-    return max(surges, key=lambda surge: surge.ratio, default=None)
+            yield Surge(given.stack, float(norms[at] / before.max()))
+
+
+def _in_operands(trace: Trace, execution: Execution) -> Iterator[Surge]:
+    """Targets join the computation after the model."""
+    for position, operand in enumerate(map(trace.tensor, execution.inputs[:2])):
+        before = operand_norms_before(trace, execution, position)
+        ratio = abs(operand.norm) / before.max() if before.any() else 0.0
+        was_soaring = len(before) > 1 and before[-1] > 10 * before[:-1].max()  # Then it is a loop's state, not data.
+        if 1 < ratio < np.inf and not was_soaring and not depends_on_parameters(trace, operand):
+            yield Surge(execution.site.stack, float(ratio))

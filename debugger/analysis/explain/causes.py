@@ -7,18 +7,18 @@ import numpy as np
 from eagerdbg.analysis.explain import inputs, masks
 from eagerdbg.analysis.explain.batches import greatest_surge
 from eagerdbg.analysis.explain.derivatives import BEFORE_NOT_AFTER, first_derivative, reason_in_any_phase
+from eagerdbg.analysis.explain.divergence import runaway_cause
 from eagerdbg.analysis.explain.findings import Cause
 from eagerdbg.analysis.explain.harm import Harm, Harms
-from eagerdbg.analysis.explain.histories import depends_on_gradients, gradients_pile_up
 from eagerdbg.analysis.explain.overflows import find_swelling, with_source_of_size
 from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
 from eagerdbg.analysis.explain.route import Hop, hops_to
-from eagerdbg.analysis.explain.runaway import Runaway, find_runaway
+from eagerdbg.analysis.explain.runaway import find_runaway
 from eagerdbg.analysis.explain.scans import row_from, rows_named, spoiled_derivative
 from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.explain.sources import line_that_made
 from eagerdbg.analysis.places import Place, place_of
-from eagerdbg.analysis.wording import line_of, number, op_at_line, op_phrase
+from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
 from eagerdbg.blame import Source, most_suspect
 from eagerdbg.families import EXPONENTIALS, LOGARITHMS, is_single_op
 from eagerdbg.log.layout import INF, NAN, Role
@@ -138,14 +138,14 @@ def _behind_overflow(harms: Harms, harm: Harm, scene: Scene, cause: Cause, detou
         return found.adding(f". {op_at_line(first.site)} turns inf into the largest number, and {effect}")
     # After an exponential every rise looks sudden, so the growth is judged by what went into it.
     exponential = next((each for each in swelling.producers if each.site.name in EXPONENTIALS), None)
-    surge = greatest_surge(trace, scene.execution)
+    surge = greatest_surge(trace, [scene.execution, *swelling.producers])
     if runaway := find_runaway(trace, exponential or scene.execution, surge):
-        return _runaway(trace, runaway, effect, scene.execution.step)
+        return runaway_cause(trace, runaway, effect, scene.execution.step)
     if surge and surge.is_outlier:
         size = f"{surge.ratio:.3g} times as large as any before"
-        cause = cause.adding(f"; in this step the model's input at {line_of(surge.given.stack)} is {size}")
-        return replace(cause, fix=f"{cause.fix}. If that input is a bad sample, clip it or drop it")
-    return with_source_of_size(trace, cause, swelling)
+        cause = cause.adding(f"; in this step the data at {line_of(surge.stack)} is {size}")
+        return replace(cause, fix=f"{cause.fix}. If that is a bad sample, clip it or drop it")
+    return with_source_of_size(scene, cause, swelling)
 
 
 def _behind_underflow(scene: Scene, cause: Cause) -> Cause | None:
@@ -154,8 +154,8 @@ def _behind_underflow(scene: Scene, cause: Cause) -> Cause | None:
         return None
     makers = scene.makers(1 if scene.name == "div" else 0, depth=3)
     exponential = next((each for each in makers if each.site.name in EXPONENTIALS), None)
-    if exponential and (runaway := find_runaway(scene.trace, exponential, greatest_surge(scene.trace, exponential))):
-        return _runaway(scene.trace, runaway, f"{op_at_line(exponential.site)} underflows to 0", exponential.step)
+    if exponential and (runaway := find_runaway(scene.trace, exponential, greatest_surge(scene.trace, [exponential]))):
+        return runaway_cause(scene.trace, runaway, f"{op_at_line(exponential.site)} underflows to 0", exponential.step)
     return None
 
 
@@ -182,20 +182,6 @@ def _behind_nan_to_num(harms: Harms, harm: Harm, execution: Execution, detours: 
     blames = harms.lineage.blames(given)
     infinity = most_suspect(each for kind, each in blames.items() if kind & INF and each.source > Source.MASK)
     return infinity and find_cause(harms, Harm(harm.mark._replace(tensor=given, name=""), infinity), detours)
-
-
-def _runaway(trace: Trace, runaway: Runaway, effect: str, step: int) -> Cause:
-    text = (
-        f"the parameters run away: from this update to step {runaway.last_update.step} the norm of {runaway.name} "
-        f"grows from {number(runaway.first_norm)} to {number(runaway.last_norm)}, until {effect} in step {step}"
-    )
-    fix = "lower the learning rate; clipping the gradients and normalising the inputs help too"
-    if trace.name_of(trace.tensor(runaway.update.outputs[0])) and not depends_on_gradients(trace, runaway.update):
-        fix = "this update uses no gradient: if it is a moving average, its two weights have to add up to 1"
-    elif gradients_pile_up(trace, runaway.last_update.index):
-        text += ". The gradients are never cleared, so each update applies all the earlier ones again"
-        fix = "call zero_grad() before each backward pass, or after each update"
-    return Cause(Place.of(runaway.update).in_phase("optimizer"), "runaway-growth", text, fix)
 
 
 def _rewrites_weights(harm: Harm, hops: list[Hop]) -> bool:

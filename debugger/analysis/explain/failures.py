@@ -1,6 +1,7 @@
-"""The op whose error ended the run, and where each of its operands was made."""
+"""The op or the call whose error ended the run, and where each of its operands was made."""
 
 import re
+from pathlib import PurePath
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
 from eagerdbg.analysis.explain.sources import original_of
 from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.families import MOVES
+from eagerdbg.log.layout import Owner
 from eagerdbg.trace.model import Execution, Site, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -30,6 +32,32 @@ _ERRORS = [
         "outside-domain",
         "give raw scores to binary_cross_entropy_with_logits in its place, and scale the targets to [0, 1]",
     ),
+    (
+        r"multinomial distribution|probability tensor",
+        "outside-domain",
+        "give every row a positive weight and no negative one: add an epsilon, or skip the rows that are all 0",
+    ),
+    (
+        r"backward through the graph a second time",
+        "autograd-error",
+        "detach what is carried from one step to the next (a hidden state, a running loss), or compute it anew",
+    ),
+    (
+        r"modified by an inplace operation",
+        "autograd-error",
+        "write the in-place op out of place (x = x + y, inplace=False), and call no optimizer's step() between a "
+        "forward pass and its backward pass",
+    ),
+    (
+        r"does not require grad",
+        "autograd-error",
+        "compute the loss outside no_grad, from parameters that require grad, with no detach, item or argmax between",
+    ),
+    (r"Tensor that requires grad", "autograd-error", "call detach() on the tensor first"),
+    (r"leaf Variable that requires grad", "autograd-error", "change a parameter only under `with torch.no_grad():`"),
+    (r"more than 1 value per channel", "shape-error", "drop the last batch of one (drop_last=True), or call eval()"),
+    (r"has negative entr", "outside-domain", "make it positive first, such as softplus(x) + 1e-6"),
+    (r"Target size .* input size", "shape-error", "give both one shape, with squeeze(-1) or unsqueeze(-1)"),
     (r"singular|positive.definite", "singular-matrix", SINGULAR_MATRIX_FIX),
     (r"\bdevices?\b", "device-error", "move the operands to one device, where they are made"),
     (
@@ -50,6 +78,9 @@ _ERRORS = [
     (r"", "op-error", "check the operands against what the message asks for"),
 ]
 _STOPS = ("SystemExit", "KeyboardInterrupt", "SIGTERM", "StoppedAtFault", "BdbQuit", "BrokenPipeError")
+_REFUSALS = ("RuntimeError", "ValueError", "AssertionError", "TypeError", "IndexError")
+_FRAMEWORKS = {"torch", "numpy", "tensorflow", "keras"}
+_FROM_ANOTHER_PROCESS = re.compile(r"DataLoader worker|gloo|NCCL|Connection (closed|reset)")
 _NAMES_A_NAN = re.compile(r"\b(nans?|infs?|infinit(e|y|ies)|non-?finite|not finite)\b", re.IGNORECASE)
 # What Python raises where an array would hold a NaN or an infinity.
 _BAD_ARITHMETIC = re.compile(r"^(FloatingPoint|Overflow|ZeroDivision)Error|math domain error")
@@ -74,7 +105,29 @@ def fatal_failure(trace: Trace) -> Cause | None:
     return None
 
 
-def rejected_argument(trace: Trace) -> Cause | None:
+def refused_call(trace: Trace) -> Cause | None:
+    """An error that a framework raised outside any op, as its own checks of arguments and autograd do."""
+    error, stack = trace.notes.end.error, trace.catalog.stack(trace.notes.end.stack)
+    if rejected := _rejected_argument(trace):
+        return rejected
+    if not len(trace) or not stack.frames or not error.startswith(_REFUSALS):
+        return None
+    if died_of_a_nan(trace) or _FROM_ANOTHER_PROCESS.search(error):
+        return None
+    raiser, (kind, fix) = stack.frames[-1], _kind_and_fix(error)
+    by_a_framework = raiser.owner is Owner.FRAMEWORK and not _FRAMEWORKS.isdisjoint(PurePath(raiser.file).parts)
+    # A function written in C has no frame, so its error seems to come from the line that calls it.
+    by_its_c_code = (
+        kind != "op-error" and error.startswith("RuntimeError") and not raiser.code.lstrip().startswith("raise")
+    )
+    if not (by_a_framework or by_its_c_code):
+        return None
+    phase = "backward" if raiser.function == "_engine_run_backward" else "forward"
+    step = max([int(trace.tables["steps"]["step"].max(initial=0)), *(gap.end_step - 1 for gap in trace.notes.gaps)])
+    return Cause(Place(int(trace.ops["index"][-1]), step, Site("", phase, stack, stack)), kind, error, fix)
+
+
+def _rejected_argument(trace: Trace) -> Cause | None:
     """A distribution has refused a parameter or a value that is finite."""
     error = trace.notes.end.error.removesuffix(":")
     found = distributions.failed_check(trace) if distributions.REJECTION.search(error) else None
@@ -90,8 +143,12 @@ def died_of_an_error(trace: Trace) -> bool:
     return bool(trace.notes.end.error) and not trace.notes.end.error.startswith(_STOPS)
 
 
+def _kind_and_fix(error: str) -> tuple[str, str]:
+    return next((kind, fix) for pattern, kind, fix in _ERRORS if re.search(pattern, error, re.IGNORECASE))
+
+
 def _cause(trace: Trace, execution: Execution, error: str) -> Cause:
-    kind, fix = next((kind, fix) for pattern, kind, fix in _ERRORS if re.search(pattern, error, re.IGNORECASE))
+    kind, fix = _kind_and_fix(error)
     operands = tuple(_operand(trace, execution, trace.tensor(each)) for each in execution.inputs[:LISTED_OPERANDS])
     return Cause(Place.of(execution), kind, error, fix, operands=operands)
 

@@ -1,6 +1,7 @@
 """Finds the damage from which an explanation starts."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,15 @@ import numpy as np
 from eagerdbg import blame
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.readouts import line_skips_nans, nans_are_skipped_later
-from eagerdbg.analysis.explain.scans import flags_of, rows_named
+from eagerdbg.analysis.explain.scans import first_operands, flags_of, rows_named
 from eagerdbg.analysis.explain.sources import is_made_from_constants
 from eagerdbg.analysis.places import place_of
 from eagerdbg.blame import Blame
-from eagerdbg.families import FINITENESS_TESTS, IGNORES_NAN
+from eagerdbg.families import DECISIONS, FINITENESS_TESTS, IGNORES_NAN
+from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import NAN, NONFINITE, Role
 from eagerdbg.trace.columns import MAX_NUMBER, Column
-from eagerdbg.trace.model import Mark
+from eagerdbg.trace.model import Execution, Mark
 from eagerdbg.trace.trace import Trace
 
 MANY_MARKS = 500  # Past this, those that only repeat an earlier one are not examined.
@@ -47,6 +49,34 @@ class Harms:
         """The first harm to the model or its loss, or else the value on which the program failed."""
         applied = (self._roles == Role.GRADIENT) & ~self._skipped
         return next(self._harms(np.isin(self._roles, _LASTING_ROLES) | applied), None) or next(self._fatal(), None)
+
+    def behind_indices(self, failed: Execution) -> Harm | None:
+        """A NaN or an infinity that was cast to an integer, which then was out of range."""
+        queue = [each for each in map(self.trace.tensor, failed.inputs) if not is_inexact(each.spec.dtype)]
+        for tensor in islice(queue, _LAST_OPS):
+            producer = self.trace.producer(tensor)
+            for operand in map(self.trace.tensor, producer.inputs if producer else ()):
+                if not is_inexact(operand.spec.dtype):
+                    queue.append(operand)
+                elif operand.nonfinite and producer and producer.site.name == "cast" and tensor.spec.dtype != "bool":
+                    return self.judge(Mark(operand.id, Role.FATAL, failed.index, failed.step, "", failed.site.stack))
+        return None
+
+    def decided_on(self) -> Harm | None:
+        """Scores that are all NaN give finite predictions, and so a finite metric, that mean nothing."""
+        if not (self.trace.ops["flags"][self.lineage.habits.novelties] & NAN).any():
+            return None
+        rows, scores = first_operands(self.trace, rows_named(self.trace, DECISIONS))
+        spoiled = np.flatnonzero(flags_of(self.trace, scores) & NAN)
+        tested = first_operands(self.trace, rows_named(self.trace, FINITENESS_TESTS))[1]
+        if (flags_of(self.trace, tested) & NAN).any():
+            return None  # The program looks for NaNs, and may drop this batch.
+        for at in spoiled[:MANY_MARKS].tolist():
+            tensor, op = self.trace.tensor(int(scores[at])), self.trace.execution_at(int(rows[at]))
+            harm = self.judge(Mark(tensor.id, Role.READ, op.index, op.step, "", op.site.stack))
+            if harm and harm.blame.spread and not harm.blame.backward and 1 < tensor.spec.size == tensor.counts.nan:
+                return harm
+        return None
 
     def _fatal(self) -> Iterator[Harm]:
         """Not the NaNs that the program had just looked for in order to leave them out."""

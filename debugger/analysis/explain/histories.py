@@ -38,9 +38,10 @@ def histories_behind(trace: Trace, execution: Execution) -> list[History]:
 
 
 def depends_on_parameters(trace: Trace, tensor: Tensor) -> bool:
-    """Within its own step."""
-    producer = trace.producer(tensor)
-    return producer is not None and bool(_sources(trace, producer)[0])
+    """Whether it is one, or its step made it from one."""
+    parts = [tensor, *map(trace.tensor, tensor.sighting.parents if tensor.sighting else ())]
+    producers = filter(None, map(trace.producer, parts))
+    return bool(trace.name_of(tensor)) or any(any(_sources(trace, producer)) for producer in producers)
 
 
 def depends_on_gradients(trace: Trace, update: Execution) -> bool:

@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
 from eagerdbg.analysis.explain.findings import Cause, Reason
+from eagerdbg.analysis.explain.scans import operand_norms_before
 from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.explain.sources import source_of
 from eagerdbg.analysis.places import place_of
@@ -20,6 +22,7 @@ from eagerdbg.trace.trace import Trace
 _MAX_HOPS = 400
 _MANY_PASSES = 5
 _MODEST = 30  # A norm that calls for no explanation.
+_LOOP_FIX = "make each pass of the loop amplify less (a smaller step size or weights), or bound its state (a clamp)"
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 
 
@@ -119,12 +122,24 @@ def _size(trace: Trace, tensor: Tensor) -> float:
     return 0.0 if tensor.nonfinite or math.isnan(tensor.norm) else abs(tensor.norm)
 
 
-def with_source_of_size(trace: Trace, cause: Cause, swelling: Swelling) -> Cause:
+def _snowball(scene: Scene) -> list[float]:
+    """The last few norms of the op's first operand, if they soar as in a loop that feeds on its own result."""
+    if not scene.operands or scene.execution.site.derivative:
+        return []
+    before = operand_norms_before(scene.trace, scene.execution, 0, in_own_step=True)
+    norms = [*before[-3:].tolist(), abs(scene.operands[0].norm)]
+    return norms if len(norms) > 3 and all(0 < 10 * a < b for a, b in pairwise(norms)) else []
+
+
+def with_source_of_size(scene: Scene, cause: Cause, swelling: Swelling) -> Cause:
+    trace = scene.trace
     for site, passes in Counter(each.site for each in swelling.producers).most_common(1):
         if passes >= _MANY_PASSES:
             cause = cause.adding(f"; the values grew over {passes} or more passes through {line_of(site.stack)}")
-            fix = "make each pass amplify less (a smaller step size or weights), or bound the state (tanh, a clamp)"
-            return replace(cause, fix=fix)
+            return replace(cause, fix=_LOOP_FIX)
+    if norms := _snowball(scene):
+        growth = f"; the norm of its operand has soared from call to call: {', '.join(map(number, norms))}"
+        return replace(cause.adding(growth), fix=_LOOP_FIX)
     last = swelling.tensors[-1] if swelling.tensors else None
     place = place_of(trace, last) if last else None
     if last is None or place is None or math.isnan(last.norm):

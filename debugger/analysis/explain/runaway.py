@@ -11,7 +11,7 @@ import numpy as np
 
 from eagerdbg.analysis.explain.batches import Surge
 from eagerdbg.analysis.explain.histories import History, histories_behind
-from eagerdbg.analysis.explain.scans import row_from
+from eagerdbg.analysis.explain.scans import norms_of, row_from
 from eagerdbg.families import EXPONENTIALS
 from eagerdbg.log.layout import Role
 from eagerdbg.trace.columns import Column
@@ -28,6 +28,7 @@ class Runaway(NamedTuple):
     first_norm: float
     last_norm: float
     last_update: Execution
+    loss_plunges: bool
 
 
 class _Climb(NamedTuple):
@@ -60,7 +61,9 @@ def find_runaway(trace: Trace, overflow: Execution, surge: Surge | None) -> Runa
     climb = min(runaways, key=lambda climb: trace.execution(climb.first_update).step)
     name, _, norms, writers = climb.history
     update, last = trace.execution(climb.first_update), trace.execution(int(writers[-1]))
-    return Runaway(update, name, float(norms[climb.onset]), float(norms[-1]), last)
+    setbacks = _setbacks(trace, climb, overflow)
+    plunges = len(setbacks) > _PATIENCE and setbacks[-_PATIENCE:].max() < -100 and setbacks.max() < 1
+    return Runaway(update, name, float(norms[climb.onset]), float(norms[-1]), last, bool(plunges))
 
 
 def _is_runaway(trace: Trace, climb: _Climb, overflow: Execution, surge: Surge | None) -> bool:
@@ -149,8 +152,7 @@ def _setbacks(trace: Trace, climb: _Climb, overflow: Execution) -> Column:
     """How far each finite loss since the onset lies above those just before it: 1 is double, and below 0 is better."""
     marks = trace.tables["marks"]
     rows = np.flatnonzero((marks["role"] == Role.LOSS) & (marks["index"] <= overflow.index))
-    tensors = trace.tensor_rows(marks["id"][rows])
-    losses = np.where(tensors < 0, np.nan, trace.tensors["norm"][tensors])
+    losses = norms_of(trace, marks["id"][rows])
     early, known = marks["index"][rows] <= climb.first_update, np.isfinite(losses)
     before, after = losses[known & early][-_PATIENCE:], losses[known & ~early]
     if not before.any():

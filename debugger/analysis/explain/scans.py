@@ -14,6 +14,7 @@ from eagerdbg.vocabulary import common_name
 
 _SITE_BITS = 20  # Sites whose ids agree in these bits are counted as one.
 _LOOK_AHEAD = 1 << 17
+_EARLIER_CALLS = 1 << 12
 
 
 def rows_named(trace: Trace, names: Collection[str], start: int = 0, end: int | None = None) -> Column:
@@ -40,6 +41,21 @@ def flags_of(trace: Trace, tensors: Column) -> Column:
     flags = np.zeros(len(rows), np.uint8)
     flags[rows >= 0] = trace.tensors["flags"][rows[rows >= 0]] & NONFINITE
     return flags
+
+
+def norms_of(trace: Trace, tensors: Column) -> Column:
+    """NaN for a tensor that the trace lacks."""
+    rows = trace.tensor_rows(tensors)
+    return np.where(rows < 0, np.nan, trace.tensors["norm"][rows])
+
+
+def operand_norms_before(trace: Trace, execution: Execution, position: int, in_own_step: bool = False) -> Column:
+    """The finite norms of that operand in the earlier steps' executions at the same site, in order."""
+    ops, row = trace.ops, row_from(trace, execution.index)
+    rows = np.flatnonzero(ops["site"][:row] == ops["site"][row])[-_EARLIER_CALLS:]
+    rows = rows[(ops["inputs"][rows] > position) & (in_own_step | (ops["step"][rows] < execution.step))]
+    norms = np.abs(norms_of(trace, trace.tables["inputs"]["id"][ops["first_input"][rows] + position]))
+    return norms[np.isfinite(norms)]
 
 
 def first_operands(trace: Trace, rows: Column) -> tuple[Column, Column]:

@@ -11,7 +11,7 @@ from eagerdbg.analysis.explain.failures import (
     died_of_an_error,
     died_of_arithmetic,
     fatal_failure,
-    rejected_argument,
+    refused_call,
 )
 from eagerdbg.analysis.explain.findings import Cause, Damage, Explanation, Link
 from eagerdbg.analysis.explain.harm import Harm, Harms
@@ -31,9 +31,12 @@ def explain(trace: Trace) -> Explanation:
     if not trace.mode.checks_health:
         summary = f"a {trace.mode.value} trace does not say which values are finite"
         unknown = Explanation("unknown", summary, advice="record with --mode concise-health, the default")
+        failure = failure or refused_call(trace)
         return _explain_failure(trace, failure, []) if failure else unknown
     harms = Harms(trace)
     harm = harms.lasting()
+    if failure and harm is None and failure.kind == "index-error":
+        harm = harms.behind_indices(trace.execution(failure.place.index))
     if failure and (harm is None or failure.kind in STRUCTURAL):
         earlier = find_cause(harms, harm) if harm and harm.mark.role is not Role.FATAL else None
         notes = [f"before that, at {line_of(earlier.place.site.stack)}: {earlier.reason}"] if earlier else []
@@ -44,10 +47,10 @@ def explain(trace: Trace) -> Explanation:
     read = harms.read_out()
     if harm and read and read.mark.step < harm.mark.step and read.blame.origin == harm.blame.origin:
         harm = read  # The same fault, at the point where the user first saw it.
-    if harm := harm or read or (harms.handed_over() if died_of_a_nan(trace) else None):
+    if harm := harm or read or (harms.handed_over() if died_of_a_nan(trace) else None) or harms.decided_on():
         return explain_harm(harms, harm)
-    if rejected := rejected_argument(trace):
-        return _explain_failure(trace, rejected, [])
+    if refused := refused_call(trace):
+        return _explain_failure(trace, refused, [])
     stall = guard_stall(harms)
     return _explain_stall(harms, stall) if stall else _nothing_found(harms)
 
@@ -122,7 +125,9 @@ def _explain_stall(harms: Harms, stall: Stall) -> Explanation:
 
 
 def _explain_failure(trace: Trace, cause: Cause, context: list[str]) -> Explanation:
-    who = "a distribution" if cause.kind == "invalid-argument" else op_phrase(cause.place.site)
+    site = cause.place.site
+    who = op_phrase(site) if site.op_type else "the backward pass" if site.phase == "backward" else "a call"
+    who = "a distribution" if cause.kind == "invalid-argument" else who
     summary = f"{who} raised an error in step {cause.place.step}"
     return Explanation("fault", summary, cause, context=context + trace.losses, rank=trace.rank)
 

@@ -264,3 +264,32 @@ def gradients_are_accumulated_and_zeroed_in_place():
         regression(model).backward()
         optimizer.step()  # cause
         optimizer.zero_grad(set_to_none=False)
+
+
+@fault("optimizer", "runaway-growth", "sign of the loss")
+def loss_has_the_wrong_sign():
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=4.0)
+    for _ in range(24):
+        optimizer.zero_grad()
+        regression(model).neg().backward()
+        optimizer.step()  # cause
+
+
+@fault("forward", "overflow", "bad sample", step=2)
+def outlier_in_the_targets_while_the_weights_move_fast():
+    model = mlp(activation=nn.ReLU)
+
+    def loss(step):
+        return (model(batch()) - batch(step, 2, 999.0) - 5).cosh().log().mean()  # cause
+
+    train(model, loss, optimizer=torch.optim.Adam(model.parameters(), lr=0.3))
+
+
+@fault("forward", "overflow", "smaller step size")
+def sampler_overshoots_a_steep_energy():
+    x = 3 * batch()
+    for _ in range(6):
+        energy = x.requires_grad_().pow(4).sum()  # cause
+        x = (x - 0.3 * torch.autograd.grad(energy, x)[0] + batch()).detach()
+    print(x.mean().item())

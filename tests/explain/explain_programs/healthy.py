@@ -298,3 +298,9 @@ def absent_classes_are_kept_for_a_later_nanmean():
     for hits in per_class:
         per_batch.append((hits / hits).item())
     print(np.nanmean(scores), np.nanmean(per_batch))
+
+
+@healthy
+def predictions_for_padding_are_dropped():
+    x = batch(0, 0, NAN)
+    print(mlp(outputs=3)(x).argmax(1)[:2].tolist())

@@ -106,3 +106,39 @@ def covariance_of_too_few_samples():
 @fault("forward", "outside-domain", "with_logits")
 def logits_are_taken_for_probabilities():
     F.binary_cross_entropy(batch(), torch.ones(8, 4))  # cause
+
+
+@fault("forward", "zero-over-zero")
+def nan_is_cast_to_an_index():
+    x = batch(0, 0).abs()
+    x = x / x.amax(1, keepdim=True)  # cause
+    nn.Embedding(10, 4)((x * 8).long() + 1)
+
+
+@fault("forward", "outside-domain", "positive weight")
+def sampling_from_a_row_of_zeros():
+    torch.multinomial(batch(0, 0).abs(), 1)  # cause
+
+
+@fault("forward", "shape-error", "squeeze(-1)", step=2)
+def batch_of_one_is_squeezed_away():
+    model = mlp()
+
+    def loss(step):
+        logits = model(batch(rows=3 - step)).squeeze()
+        return F.binary_cross_entropy_with_logits(logits, torch.ones(3 - step))  # cause
+
+    train(model, loss)
+
+
+@fault("backward", "autograd-error", "detach")
+def hidden_state_keeps_its_graph():
+    cell, state = nn.GRUCell(4, 4), batch()
+    for _ in range(2):
+        state = cell(batch(), state)
+        state.sum().backward()  # cause
+
+
+@fault("forward", "autograd-error", "detach()")
+def prediction_goes_to_numpy_with_its_graph():
+    mlp()(batch()).numpy()  # cause

@@ -417,3 +417,10 @@ def bias_correction_counts_from_zero():
 @fault("forward", "log-of-negative", "log_target=True")
 def teacher_gives_log_probabilities():
     print(F.kl_div(batch().log_softmax(1), batch().log_softmax(1), reduction="batchmean").item())  # cause
+
+
+@fault("forward", "zero-over-zero", "standard deviation")
+def accuracy_of_scores_that_are_all_nan():
+    x = F.pad(batch(columns=3), (0, 1))
+    x = (x - x.mean(0)) / x.std(0)  # cause
+    print((mlp(outputs=3)(x).argmax(1) == labels()).sum().item())
