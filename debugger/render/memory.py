@@ -1,23 +1,25 @@
 """A memory report, for people."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from eagerdbg.analysis.memory import Buffer, DeviceMemory, GrowingGraph, MemoryReport, Pile, Pinned, Share
+from eagerdbg.analysis.memory import Buffer, DeviceMemory, GrowingGraph, MemoryReport, Pile, Pinned, Share, UnusedGraph
 from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
 from eagerdbg.log.layout import Owner
 from eagerdbg.render.console import file_line, labelled, plain
 from eagerdbg.render.explanation import render_site
 from eagerdbg.text import plural, short_device
-from eagerdbg.trace.model import Site
+from eagerdbg.trace.model import Site, Stack
 
 DEFAULT_TOP = 5
 _BARS = "▁▂▃▄▅▆▇█"
 _POINTS_PER_BAR = 2
+_ROUNDS = {"step": "steps from step", "call": "calls of the model in step", "turn": "turns of a loop in step"}
 
 _Row = tuple[str, RenderableType]
 
@@ -81,6 +83,7 @@ def _kept_too_long(device: DeviceMemory, top: int) -> Iterator[_Row]:
     yield from _rest(piles[top:])
     yield from (("pinned", _pinned(pinned)) for pinned in device.pinned[:top])
     yield from _rest(device.pinned[top:])
+    yield from (("no backward", _unused_graph(graph)) for graph in device.unused_graphs[:top])
 
 
 def _alive_at_peak(device: DeviceMemory, top: int) -> Iterator[_Row]:
@@ -131,17 +134,35 @@ def _timeline(device: DeviceMemory) -> Text:
 
 def _pile(pile: Pile) -> Text:
     oldest = pile.oldest
-    rounds = "steps from step" if pile.unit == "step" else "calls of the model in step"
     growth = f"{size(pile.nbytes / pile.rounds)} more with each {pile.unit}"
-    what = f"{growth}, {size(pile.nbytes)} over {pile.rounds:,} {rounds} {oldest.place.step}"
-    kept = f"the {oldest.spec if oldest.spec.shape else 'number'} from {_origin(oldest)} is kept"
+    what = f"{growth}, {size(pile.nbytes)} over {pile.rounds:,} {_ROUNDS[pile.unit]} {oldest.place.step}"
+    kept = f"the {oldest.spec if oldest.spec.shape else 'number'} from {_origin(oldest)} {_how_kept(pile)}"
+    return _leak(what, kept, (pile.holder_place or oldest.place).site, pile.fix)
+
+
+def _how_kept(pile: Pile) -> str:
     saved = f"the results of {plural(pile.upstream, 'earlier op')}"
-    if pile.running_total:
-        kept += f"{f', with {saved},' if pile.upstream else ''} by the autograd graph of this running total"
-    elif pile.attached:
-        kept += ", and seems to hold its autograd graph, "
-        kept += f"with {saved}" if pile.upstream else "whose nodes are not counted"
-    return _leak(what, kept, (pile.running_total or oldest.place).site, pile.fix)
+    match pile.holder:
+        case "running total":
+            return f"is kept{f', with {saved},' if pile.upstream else ''} by the autograd graph that grows here"
+        case "graph":
+            beside = f"with {saved}" if pile.upstream else "whose nodes are not counted"
+            return f"is kept, and seems to hold its autograd graph, {beside}"
+        case "retained graph":
+            return "is kept in an autograd graph that each backward pass follows through all the earlier steps"
+        case "gradient graph":
+            return "is kept in the autograd graph that a backward pass made of itself"
+        case "concat":
+            return "is copied into a longer one each time"
+    return "is kept, and was detached here" if pile.holder_place else "is kept"
+
+
+def _unused_graph(graph: UnusedGraph) -> Text:
+    largest, call = graph.largest, graph.largest.place.site.stack.calling_frame
+    what = f"{size(graph.nbytes)} of the peak is saved for a backward pass that never comes"
+    kept = f"the {largest.spec} from {_origin(largest)}"
+    kept += f", and {plural(graph.buffers - 1, 'other buffer')}" if graph.buffers > 1 else ""
+    return _leak(what, kept, replace(largest.place.site, stack=Stack((call,))), graph.fix)
 
 
 def _growing_graph(graph: GrowingGraph) -> Text:

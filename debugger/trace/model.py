@@ -1,5 +1,6 @@
 """The plain data that a trace hands out."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +50,12 @@ class Stack:
     def telling_frame(self) -> Frame:
         """Where there is room for only one: the user's line is the same for every op of a library's model."""
         return self.model_frame or self.user_frame
+
+    @property
+    def calling_frame(self) -> Frame:
+        """The user's line that runs the model: their innermost one outside any `forward`."""
+        outside = itertools.takewhile(lambda frame: frame.function != "forward", self.frames)
+        return [self.user_frame, *(frame for frame in outside if frame.owner is Owner.USER)][-1]
 
 
 @dataclass(frozen=True, eq=False)

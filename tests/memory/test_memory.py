@@ -209,6 +209,7 @@ def test_what_is_bounded_or_small_is_no_finding(tmp_path, each_step):
         "total = 0.9 * total + 0.1 * loss",
         "total = (total if step % 5 else 0) + loss",
         "previous = previous if step else torch.zeros(128); previous[:] = 0.9 * previous + 0.1 * out.mean(0)",
+        "previous = previous if step else torch.zeros(12); previous[step] = loss",
     ],
 )
 def test_a_graph_that_grows_without_holding_a_tensor(tmp_path, each_step):
@@ -225,6 +226,7 @@ def test_a_graph_that_grows_without_holding_a_tensor(tmp_path, each_step):
         "total += loss.data",
         "total = (total.detach() if step else 0) + loss",
         "with torch.no_grad(): total += loss",
+        "previous = previous if step else torch.zeros(12); previous.data[step] = loss",
         "total = loss * 2 - (previous if step else 0); previous = loss * 1",
         "norm = norm if step else nn.BatchNorm1d(128); norm(out)",
     ],

@@ -56,24 +56,71 @@ def detaching_rows(trace: Trace) -> Column:
     return rows_where(len(trace), lambda block: detaches[trace.ops["site"][block]] & (trace.ops["outputs"][block] > 0))
 
 
-def detached_buffers(buffers: Buffers) -> Column:
-    trace, rows = buffers.trace, detaching_rows(buffers.trace)
-    owners = buffers.owner[trace.tensor_rows(trace.ops["first_output"][rows])]
-    # Autograd too detaches a result in order to save it, but does so at once and from the same place.
-    stacks = Lookup({site.id: site.stack for site in trace.notes.sites})
-    return np.unique(owners[stacks[buffers.sites(rows)] != stacks[buffers.sites(buffers.born(owners))]])
+class Detached:
+    """The buffers that the program detached."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._trace = trace = buffers.trace
+        rows = detaching_rows(trace)
+        owners = buffers.owner[trace.tensor_rows(trace.ops["first_output"][rows])]
+        # Autograd too detaches a result in order to save it, but does so at once and from the same place.
+        stacks = Lookup({site.id: site.stack for site in trace.notes.sites})
+        is_own = stacks[buffers.sites(rows)] != stacks[buffers.sites(buffers.born(owners))]
+        self._buffers, firsts = np.unique(owners[is_own], return_index=True)
+        self._rows = rows[is_own][firsts]
+
+    def __contains__(self, buffer: int) -> bool:
+        return find_row(self._buffers, buffer) is not None
+
+    def place(self, buffer: int) -> Place | None:
+        at = find_row(self._buffers, buffer)
+        return None if at is None else Place.of(self._trace.execution_at(int(self._rows[at])))
 
 
-def may_hold_graph(site: Site, buffer: int, detached: Column) -> bool:
-    return site.op_type.startswith(_WITH_AUTOGRAD) and find_row(detached, buffer) is None
+def has_autograd(site: Site) -> bool:
+    return site.op_type.startswith(_WITH_AUTOGRAD)
 
 
-def running_total(buffers: Buffers, heap: Column, detached: Column) -> Place | None:
+def is_revisited(buffers: Buffers, buffer: int) -> bool:
+    """Whether its own step's backward pass was not the last to reach it, which takes `retain_graph=True`."""
+    alone = np.array([buffer])
+    born, used = buffers.born(alone), buffers.last_use[alone]
+    passes = np.append(used[buffers.in_phase(used, "backward")], buffers.last_backward[born[buffers.is_made(alone)]])
+    steps = buffers.trace.step_starts.searchsorted(np.append(born, passes), "right")
+    return bool(steps.max() - steps[0] >= 2)
+
+
+def is_attached_gradient(buffers: Buffers, buffer: int) -> bool:
+    """A backward pass joins the graph only under `create_graph=True`."""
+    site = buffers.describe(buffer).place.site
+    return site.phase == "backward" and site.differentiable
+
+
+def is_in_backward(buffers: Buffers, buffer: int) -> bool:
+    rows = np.append(buffers.born(np.array([buffer])), buffers.last_use[buffer])
+    return bool(buffers.in_phase(rows, "backward").any())
+
+
+def carrier(buffers: Buffers, heap: Column) -> Place | None:
+    """In the step of the heap's newest, the first op to bring in a result that is in an earlier step's graph."""
+    trace = buffers.trace
+    bounds = np.append(trace.step_starts, len(trace))
+    position = bounds.searchsorted(buffers.born(heap[-1:]).item(), "right")
+    first, end = bounds[position - 1 : position + 1].tolist()
+    for op in _forward_ops(buffers, np.arange(first, min(end, first + _MAX_WALK))):
+        for buffer, maker in op.operands.items():
+            is_old = maker > 0 and buffers.born(np.array([buffer])).item() < first
+            if is_old and trace.catalog.site(maker).differentiable:
+                return Place.of(trace.execution_at(op.row))
+    return None
+
+
+def running_total(buffers: Buffers, heap: Column, detached: Detached) -> Place | None:
     """An op that carries the heap's values from one round into the next, as `total += loss` does."""
     births = buffers.born(heap)
     first, second, third = np.unique(births)[-3:].tolist()  # Two whole rounds.
     flowing = set(heap[births == first].tolist())
-    reached: dict[int, int] = {}  # By site, the first op that the values flowed into.
+    reached = {buffers.maker(heap[:1]).item(): first}  # By site, the first op that made or took in the values.
     for op in _forward_ops(buffers, np.arange(first, min(third, first + _MAX_WALK))):
         if flowing.isdisjoint(op.operands):
             continue
@@ -82,7 +129,7 @@ def running_total(buffers: Buffers, heap: Column, detached: Column) -> Place | N
         # A batch norm keeps the running statistics, which it writes but did not make, out of the graph.
         is_norm = buffers.trace.catalog.site(op.site).name == "batch_norm"
         results = [buffer for buffer, maker in op.results.items() if maker == op.site or not is_norm]
-        flowing.update(buffer for buffer in results if find_row(detached, buffer) is None)
+        flowing.update(buffer for buffer in results if buffer not in detached)
     return None
 
 

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from eagerdbg.analysis.bulk import Lookup, rows_where
+from eagerdbg.analysis.bulk import Lookup, blocks, rows_where
 from eagerdbg.analysis.memory.findings import Buffer
 from eagerdbg.analysis.memory.lifetimes import Rows, find_lifetimes, made_at, rows_at, sightings
 from eagerdbg.analysis.parameters import module_of
 from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.log.layout import PHASES, Arrival, Role
-from eagerdbg.trace.columns import Column
+from eagerdbg.trace.columns import Column, find_rows
 from eagerdbg.trace.model import Site, Spec, Stack
 from eagerdbg.trace.trace import Trace
 
@@ -105,6 +105,17 @@ class Buffers:
     def _phases(self) -> Lookup:
         sites = self.trace.catalog.site_messages
         return Lookup({number: PHASES.index(site.phase) for number, site in sites.items() if site.phase in PHASES}, -1)
+
+    @cached_property
+    def last_backward(self) -> Column:
+        """By op: the row of the last op that differentiates it, or -1."""
+        ops = self.trace.ops
+        last = np.full(len(self.trace), -1, self.start.dtype)
+        for block in blocks(len(last)):
+            rows = block.start + np.flatnonzero(ops["forward"][block] >= 0)
+            forward = find_rows(ops["index"], ops["forward"][rows])
+            last[forward[forward >= 0]] = rows[forward >= 0]
+        return last
 
     def marked(self, *roles: Role) -> tuple[Column, Column]:
         """The rows of the marks with these roles, and their buffers."""

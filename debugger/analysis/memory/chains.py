@@ -13,7 +13,7 @@ import numpy as np
 from eagerdbg.analysis.bulk import Lookup, blocks, differentiated, groups
 from eagerdbg.analysis.memory.autograd import detaching_rows
 from eagerdbg.analysis.memory.findings import GrowingGraph
-from eagerdbg.analysis.memory.piles import MIN_STEPS
+from eagerdbg.analysis.memory.heaps import MIN_STEPS
 from eagerdbg.analysis.places import Place
 from eagerdbg.log.layout import WRITTEN
 from eagerdbg.trace.columns import Column, find_row, find_rows, take_rows
@@ -63,17 +63,20 @@ class _Chains:
         return groups(trace.ops["site"][rows], rows)
 
     def back_from(self, execution: Execution) -> Iterator[Execution]:
-        """The executions at its site in earlier steps whose graphs it holds, the latest first."""
+        """Its like in the earlier steps whose graphs it holds. For the view in `kept[i] = x`, that is the write."""
+        steps = {execution.step}
         pending, seen = deque(execution.inputs), set(execution.inputs)
         while pending and len(seen) < _MAX_TENSORS:
             tensor = self._trace.tensor(pending.popleft())
             producer = self._trace.producer(tensor)
             if not self._keeps_graph(tensor, producer):
                 continue
-            if producer and producer.site is execution.site and producer.step != execution.step:
+            if producer and producer.site.stack is execution.site.stack and producer.step not in steps:
+                steps.add(producer.step)
                 yield producer
-                yield from self.back_from(producer)
-                return
+                if producer.site is execution.site:
+                    yield from self.back_from(producer)
+                    return
             earlier = producer.inputs if producer else tensor.sighting.parents if tensor.sighting else ()
             pending += [each for each in earlier if each not in seen]
             seen.update(earlier)

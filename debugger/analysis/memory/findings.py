@@ -1,7 +1,7 @@
 """What `memory` finds, as plain data. Sizes are in bytes."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from eagerdbg.analysis.places import Place
 from eagerdbg.trace.model import Json, Spec
@@ -34,6 +34,17 @@ class Share(NamedTuple):
     example: Buffer
 
 
+Holder = Literal["unknown", "graph", "running total", "retained graph", "gradient graph", "concat"]
+_FIXES: dict[Holder, str] = {
+    "unknown": "unless you mean to collect them, look for the list, cache, hook or reference cycle that holds them",
+    "graph": "if you append or sum this tensor, keep `.item()` or `.detach()`; evaluate under `no_grad()`",
+    "running total": "store or add the `.item()` or `.detach()` of the value here; evaluate under `no_grad()`",
+    "retained graph": "`.detach()` what this line takes over from the last step, and drop `retain_graph=True`",
+    "gradient graph": "after `create_graph=True`, set each `.grad` to None and `.detach()` any gradient that you keep",
+    "concat": "keep a running total or only the latest part, or write them out",
+}
+
+
 class Pile(NamedTuple):
     """Buffers that one op makes again and again while the earlier ones live on."""
 
@@ -41,18 +52,25 @@ class Pile(NamedTuple):
     buffers: int  # At its highest, as is `nbytes`. Both include what its autograd graph holds.
     nbytes: int
     rounds: int
-    unit: str  # What a round is: "step", or "call" of the model.
+    unit: str  # What a round is: "step", "call" of the model, or "turn" of a loop.
     upstream: int  # How many other ops' results pile up with it, because its graph holds them.
-    attached: bool = False  # It seems to have its autograd graph still.
-    running_total: Place | None = None  # The op that joins each round's graph to the last one's.
+    holder: Holder = "unknown"
+    # The op that joins each round's graph to the last one's or, if the holder is unknown, that detached the tensor.
+    holder_place: Place | None = None
+    is_read_later: bool = False  # The oldest is read after the newest was made.
+
+    @property
+    def attached(self) -> bool:
+        """It seems to have its autograd graph still."""
+        return self.holder not in ("unknown", "concat")
+
+    @property
+    def running_total(self) -> Place | None:
+        return self.holder_place if self.attached else None
 
     @property
     def fix(self) -> str:
-        if self.running_total:
-            return "add `.item()` or `.detach()` of the value to the total; evaluate under `no_grad()`"
-        if self.attached:
-            return "if you append or sum this tensor, keep `.item()` or `.detach()`; evaluate under `no_grad()`"
-        return "unless you mean to collect them, keep a running total or write them out"
+        return _FIXES[self.holder]
 
     def as_json(self) -> Json:
         return {
@@ -63,6 +81,8 @@ class Pile(NamedTuple):
             "rounds": self.rounds,
             "unit": self.unit,
             "attached": self.attached,
+            "holder": self.holder,
+            "detached_at": None if self.attached else self.holder_place and self.holder_place.as_json(),
             "upstream": self.upstream,
             "running_total": self.running_total and self.running_total.as_json(),
             "fix": self.fix,
@@ -81,6 +101,22 @@ class GrowingGraph(NamedTuple):
 
     def as_json(self) -> Json:
         return {**self.place.as_json(), "steps": self.steps, "fix": self.fix}
+
+
+class UnusedGraph(NamedTuple):
+    """What the model's runs from one line have saved for a backward pass that never comes."""
+
+    largest: Buffer
+    buffers: int
+    nbytes: int
+
+    @property
+    def fix(self) -> str:
+        return "run this under `torch.no_grad()`; `model.eval()` does not turn gradients off"
+
+    def as_json(self) -> Json:
+        facts = {"buffers": self.buffers, "bytes": self.nbytes, "fix": self.fix}
+        return {**self.largest.as_json(), **facts, "call": self.largest.place.site.stack.calling_frame.as_json()}
 
 
 class Pinned(NamedTuple):
@@ -134,6 +170,7 @@ class DeviceMemory:
     steps: tuple[int, int]  # The first and the last of the timeline.
     piles: list[Pile]
     pinned: list[Pinned]
+    unused_graphs: list[UnusedGraph]  # But for those that are a pile.
 
     def as_json(self) -> Json:
         return {
@@ -150,6 +187,7 @@ class DeviceMemory:
             "largest": [each.as_json() for each in self.largest],
             "piles": [each.as_json() for each in self.piles],
             "pinned": [each.as_json() for each in self.pinned],
+            "unused_graphs": [each.as_json() for each in self.unused_graphs],
             "timeline": [{"index": index, "step": step, "bytes": nbytes} for index, step, nbytes in self.timeline],
         }
 

@@ -1,112 +1,95 @@
-"""Finds tensors that pile up: from step to step, or from one call of the model to the next within a step."""
+"""Turns the heaps of tensors into findings: which belong together, and what holds them."""
 
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from eagerdbg.analysis.bulk import differentiated, groups
+from eagerdbg.analysis.bulk import Lookup, groups, rows_where
 from eagerdbg.analysis.memory import autograd
 from eagerdbg.analysis.memory.buffers import Buffers
 from eagerdbg.analysis.memory.findings import Pile
-from eagerdbg.analysis.memory.lifetimes import rows_at
+from eagerdbg.analysis.memory.heaps import MIN_STEPS, Heap, Rounds, find_heaps
+from eagerdbg.analysis.memory.lifetimes import reads
 from eagerdbg.log.layout import Role
 from eagerdbg.trace.columns import Column
 
-MIN_STEPS = 3  # A variable holds the last step's tensor while this step's is made, so two are no pile.
-MIN_CALLS = 5
 _MIN_GRAPH = 3  # This many ops whose results pile up and feed another's are taken for its autograd graph.
 _FOLLOWED = 16  # The largest heaps, from which the data flow is searched for a running total.
 
 
-class _Heap(NamedTuple):
-    """What one site has made and is alive together, at the highest."""
-
-    members: Column  # The oldest first.
-    rounds: int
-    unit: str
-
-    @property
-    def oldest(self) -> int:
-        return int(self.members[0])
-
-
 def find_piles(buffers: Buffers, device: str) -> list[Pile]:
-    """A heap that holds an autograd graph is one pile with the heaps that feed it. Any other is a pile by itself."""
-    heaps = _heaps(buffers, device)
-    if not heaps:
-        return []
-    graphs = autograd.feeding_heaps(buffers, {maker: heap.members for maker, heap in heaps.items()})
-    whole = {head: _pile(buffers, heaps[head], [heaps[each] for each in graphs[head]]) for head in graphs}
-    detached, (_, losses) = autograd.detached_buffers(buffers), buffers.marked(Role.LOSS)
-    piles = []
-    for position, head in enumerate(sorted(graphs, key=lambda head: -whole[head].nbytes)):
-        heap, pile = heaps[head], whole[head]
-        may_hold = autograd.may_hold_graph(pile.oldest.place.site, heap.oldest, detached)
-        total = autograd.running_total(buffers, heap.members, detached) if may_hold and position < _FOLLOWED else None
-        has_graph = pile.oldest.place.site.differentiable and (pile.upstream > 0 or total is not None)
-        if may_hold and (has_graph or pile.upstream >= _MIN_GRAPH or heap.oldest in losses):
-            piles.append(pile._replace(attached=True, running_total=total))
-        else:
-            piles += [_pile(buffers, heaps[each], []) for each in (head, *graphs[head])]
+    rounds = Rounds.of(buffers)
+    heaps = find_heaps(buffers, device, rounds)
+    piles = [*(_gathered(buffers, heaps) if heaps else ()), *_joined(buffers, device, rounds)]
     return sorted(piles, key=lambda pile: -pile.nbytes)
 
 
-def _pile(buffers: Buffers, head: _Heap, upstream: list[_Heap]) -> Pile:
-    members = np.concatenate([head.members, *(each.members for each in upstream)])
+def _gathered(buffers: Buffers, heaps: Mapping[int, Heap]) -> Iterator[Pile]:
+    """A heap that holds an autograd graph is one pile with the heaps that feed it. Any other is a pile by itself."""
+    graphs = autograd.feeding_heaps(buffers, {maker: heap.members for maker, heap in heaps.items()})
+    families = [[heaps[each] for each in (head, *graphs[head])] for head in graphs]
+    families.sort(key=lambda family: -sum(buffers.nbytes(heap.members).sum() for heap in family))
+    if held := _those_with(families, lambda heap: autograd.is_revisited(buffers, heap.oldest)):
+        carrier = autograd.carrier(buffers, held[0][0].members)
+        yield _pile(buffers, *itertools.chain(*held))._replace(holder="retained graph", holder_place=carrier)
+    elif gradients := _those_with(families, lambda heap: autograd.is_attached_gradient(buffers, heap.oldest)):
+        held = _those_with(families, lambda heap: autograd.is_in_backward(buffers, heap.oldest))
+        pile = _pile(buffers, *itertools.chain(*held))
+        yield pile._replace(oldest=buffers.describe(gradients[0][0].oldest), holder="gradient graph")
+    others = [family for family in families if not any(family is each for each in held)]
+    detached, (_, losses) = autograd.Detached(buffers), buffers.marked(Role.LOSS)
+    for position, family in enumerate(others):
+        heap, pile = family[0], _pile(buffers, *family)
+        site = pile.oldest.place.site
+        may_hold = autograd.has_autograd(site) and heap.oldest not in detached
+        total = autograd.running_total(buffers, heap.members, detached) if may_hold and position < _FOLLOWED else None
+        has_graph = site.differentiable and (pile.upstream > 0 or total is not None)
+        if may_hold and (has_graph or pile.upstream >= _MIN_GRAPH or heap.oldest in losses):
+            yield pile._replace(holder="running total" if total else "graph", holder_place=total)
+        else:
+            yield from (_pile(buffers, each)._replace(holder_place=detached.place(each.oldest)) for each in family)
+
+
+def _those_with(families: list[list[Heap]], test: Callable[[Heap], bool]) -> list[list[Heap]]:
+    return [family for family in families if any(map(test, family))]
+
+
+def _pile(buffers: Buffers, head: Heap, *upstream: Heap) -> Pile:
+    members = np.concatenate([each.members for each in (head, *upstream)])
     nbytes = int(buffers.nbytes(members).sum())
-    return Pile(buffers.describe(head.oldest), len(members), nbytes, head.rounds, head.unit, len(upstream))
+    pile = Pile(buffers.describe(head.oldest), len(members), nbytes, head.rounds, head.unit, len(upstream))
+    return pile._replace(is_read_later=bool(buffers.last_use[head.oldest] > buffers.born(head.members[-1:]).item()))
 
 
-def _heaps(buffers: Buffers, device: str) -> dict[int, _Heap]:
-    """By their maker. A round begins with each step, and with each call of the model."""
+def _joined(buffers: Buffers, device: str, rounds: Rounds) -> Iterator[Pile]:
+    """`seen = cat([seen, new])` keeps a single buffer, which is larger each time."""
     trace = buffers.trace
-    calls, _ = buffers.marked(Role.INPUT)
-    rounds = np.union1d(trace.step_starts, rows_at(trace, trace.tables["marks"]["index"][calls]))
-    suspects = _suspects(buffers, device, rounds)
-    heaps = {}
-    for made in groups(buffers.maker(suspects), suspects):
-        if len(made) >= MIN_STEPS:
-            members, maker = _growing(buffers, made), buffers.maker(made[:1]).item()
-            if (steps := _count_rounds(trace.step_starts, buffers.born(members))) >= MIN_STEPS:
-                heaps[maker] = _Heap(members, steps, "step")
-            elif (count := _count_rounds(rounds, buffers.born(members))) >= MIN_CALLS:
-                heaps[maker] = _Heap(members, count, "call")
-    awaited = _awaiting_backward(buffers, [heap.members for heap in heaps.values() if heap.unit == "call"])
-    return {maker: heap for maker, heap in heaps.items() if maker not in awaited}
+    joins = Lookup({each: trace.catalog.site(each).name == "concat" for each in trace.catalog.site_messages}, False)
+    rows = rows_where(len(trace), lambda block: joins[trace.ops["site"][block]] & (trace.ops["outputs"][block] > 0))
+    made = buffers.owner[trace.tensor_rows(trace.ops["first_output"][rows])]
+    made = made[buffers.bytes_on(device, made) > 0]
+    for results in groups(buffers.maker(made), made):
+        run = _longest_growth(buffers, results)
+        trend = rounds.trend(trace, buffers.born(run)) if len(run) >= MIN_STEPS else None
+        # Within a step, one that is put to use in between is the context of a generation, which has to grow.
+        if trend and (trend[1] == "step" or not _is_read_before(buffers, *run[-2:].tolist())):
+            yield Pile(buffers.describe(int(run[0])), 1, buffers.nbytes(run[-1:]).item(), *trend, 0, "concat")
 
 
-def _suspects(buffers: Buffers, device: str, rounds: Column) -> Column:
-    """All the buffers of each maker that has one alive through a whole round."""
-    round_of = np.repeat(np.arange(len(rounds), dtype=np.int32), np.diff(rounds, append=len(buffers.trace) + 1))
-
-    def lasts(block: slice) -> Column:
-        return round_of.take(buffers.end[block] - 1, mode="clip") - round_of[buffers.born(block)] >= 2
-
-    makers = np.unique(buffers.maker(buffers.select(device, lasts)))
-    return buffers.select(device, lambda block: np.isin(buffers.maker(block), makers)) if len(makers) else makers
-
-
-def _awaiting_backward(buffers: Buffers, heaps: list[Column]) -> set[int]:
-    """Their makers. A recurrent model keeps what each call made until its backward pass, and has to."""
-    if not heaps:
-        return set()
-    members = np.concatenate(heaps)
-    made = members[buffers.is_made(members)]
-    awaited = made[differentiated(buffers.trace)[buffers.born(made)]]
-    saved = members[buffers.in_phase(buffers.last_use[members], "backward")]
-    return set(buffers.maker(np.append(awaited, saved)).tolist())
+def _longest_growth(buffers: Buffers, results: Column) -> Column:
+    """Of those that are each larger than the one before, which was last used to make it. A window levels off."""
+    follows = buffers.last_use[results[:-1]] == buffers.born(results[1:])
+    grows = follows & (np.diff(buffers.nbytes(results)) > 0)
+    edges = np.concatenate([[0], np.flatnonzero(~grows) + 1, [len(results)]])
+    longest = int(np.diff(edges).argmax())
+    first, end = edges[longest : longest + 2].tolist()
+    return results[:0] if follows[end - 1 : end].any() else results[first:end]
 
 
-def _count_rounds(starts: Column, rows: Column) -> int:
-    return int(np.count_nonzero(np.diff(np.searchsorted(starts, rows, "right"), prepend=-1)))
-
-
-def _growing(buffers: Buffers, made: Column) -> Column:
-    """Those that are alive when most are. None are, if the oldest then makes room for a new one, as in a queue."""
-    made = made[np.argsort(buffers.born(made), kind="stable")]
-    born, ends = buffers.born(made), buffers.end[made]
-    highest = int((np.arange(len(made)) - np.searchsorted(np.sort(ends), born, "right")).argmax())
-    alive = np.flatnonzero(ends[: highest + 1] > born[highest])
-    younger = alive[born[alive] > born[alive[:1]].min(initial=born[highest])]
-    is_queue = len(younger) > 0 and ((ends[alive[0]] <= born) & (born < ends[younger[0]])).any()
-    return made[:0] if is_queue else made[alive]
+def _is_read_before(buffers: Buffers, buffer: int, successor: int) -> bool:
+    first, end = buffers.born(np.array([buffer, successor])).tolist()
+    return any(
+        ((buffers.owner[tensors] == buffer) & (readers < end)).any()
+        for tensors, readers in reads(buffers.trace, first, end)
+    )

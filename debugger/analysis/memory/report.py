@@ -12,6 +12,7 @@ from eagerdbg.analysis.memory.chains import find_growing_graphs
 from eagerdbg.analysis.memory.findings import Buffer, DeviceMemory, MemoryReport, Moment, Pile, Plan, Share
 from eagerdbg.analysis.memory.lifetimes import Rows
 from eagerdbg.analysis.memory.piles import find_piles
+from eagerdbg.analysis.memory.unused import find_unused_graphs
 from eagerdbg.analysis.memory.views import find_pinned
 from eagerdbg.analysis.places import Place
 from eagerdbg.analysis.wording import line_of
@@ -27,6 +28,8 @@ MAX_PLANNED = 30_000  # Buffers. Of a step with more, those nearest the peak are
 _PLANNING_EFFORT = 0.02
 _NOTABLE_SHARE = 100  # What is kept for too long is reported from one part in this many of the peak,
 _NOTABLE_GROWTH = 1024  # or if it grows by this many bytes a round.
+_UNUSED_SHARE = 10  # A graph that nothing uses does no harm but at the peak, and so is reported from one part in this.
+_COLLECTION_SHARE = 4  # The same for what a step collects and then uses.
 _NUMBER_BYTES = 16  # A list of detached losses is no leak, however small the rest of the program is.
 
 
@@ -80,6 +83,7 @@ def _device_memory(buffers: Buffers, device: str, rows: Rows, top: int) -> Devic
     alive = buffers.alive_in(device, row, row + 1)
     # Lifetimes that end at the last read cannot show what is kept for too long.
     piles, pinned = ([], []) if buffers.inferred else (find_piles(buffers, device), find_pinned(buffers, alive, row))
+    unused = [] if any(pile.attached for pile in piles) else find_unused_graphs(buffers, alive, row)
     parts = _alike(buffers, alive)
     largest = alive[np.argsort(-buffers.nbytes(alive), kind="stable")[:top]]
     notable, steps = peak.nbytes // _NOTABLE_SHARE, trace.ops["step"][rows]
@@ -96,14 +100,17 @@ def _device_memory(buffers: Buffers, device: str, rows: Rows, top: int) -> Devic
         plan=_plan(buffers, device, row),
         timeline=timeline,
         steps=(int(steps[0]), int(steps[-1])),
-        piles=[each for each in piles if _is_notable(each, notable)],
+        piles=[each for each in piles if _is_notable(each, peak.nbytes)],
         pinned=[each for each in pinned if each.nbytes >= notable],
+        unused_graphs=[each for each in unused if each.nbytes * _UNUSED_SHARE >= peak.nbytes],
     )
 
 
-def _is_notable(pile: Pile, notable: int) -> bool:
-    is_large = pile.nbytes >= min(pile.rounds * _NOTABLE_GROWTH, notable)
-    return pile.attached or (is_large and pile.nbytes > pile.buffers * _NUMBER_BYTES)
+def _is_notable(pile: Pile, peak: int) -> bool:
+    if pile.is_read_later and pile.unit != "step" and not pile.attached:  # A rollout, or a list of weights.
+        return pile.unit == "call" and pile.nbytes * _COLLECTION_SHARE >= peak
+    is_large = pile.nbytes >= min(pile.rounds * _NOTABLE_GROWTH, peak // _NOTABLE_SHARE)
+    return pile.attached or (is_large and pile.nbytes > max(pile.buffers, pile.rounds) * _NUMBER_BYTES)
 
 
 def _live_bytes(buffers: Buffers, device: str, end_of: Callable[[slice], Column]) -> Column:

@@ -18,7 +18,8 @@ def find_pinned(buffers: Buffers, alive: Column, row: int) -> list[Pinned]:
     """Among the buffers that are `alive` at this row.
 
     The trace tells when a buffer dies, and not who held it. So the evidence is that the whole is never used again,
-    and that either a small view still is, or several such buffers from one op have gathered.
+    and that either a small view still is, or several such buffers from one op have gathered. If the program copied
+    the view, then something else holds them.
     """
     tensors = buffers.tensors_in(alive[buffers.role[alive] == 0])
     cuts = _cut_from_the_whole(buffers, tensors[_is_small_view(buffers, tensors)])[::-1]
@@ -31,12 +32,17 @@ def find_pinned(buffers: Buffers, alive: Column, row: int) -> list[Pinned]:
 
     found = []
     for group in groups(buffers.maker(bases[abandoned]), abandoned):
-        group = group if len(group) >= _MIN_REPEATS else group[view_used[group] >= row]
+        is_kept = len(group) >= _MIN_REPEATS and not _is_copy(buffers, view_used[group[:1]])
+        group = group if is_kept else group[view_used[group] >= row]
         if len(group):
             base, view = int(bases[group[-1]]), int(views[group[-1]])
             sizes = int(buffers.nbytes(bases[group]).sum()), int(buffers.tensor_bytes(views[group]).sum())
             found.append(Pinned(buffers.describe(base), buffers.describe(base, view), len(group), *sizes))
     return sorted(found, key=lambda pinned: -pinned.nbytes)
+
+
+def _is_copy(buffers: Buffers, row: Column) -> bool:
+    return buffers.trace.catalog.site(buffers.sites(row).item()).name == "copy"
 
 
 def _is_small_view(buffers: Buffers, tensors: Column) -> Column:
