@@ -13,26 +13,60 @@ UNSTABLE = {
     "log1p": ["torch.log(1 + p)", "(p + 1.0).log()", "torch.log(torch.ones_like(q) + q)", "q.clone().add_(1).log_()"],
     "expm1": ["torch.exp(x) - 1", "-1 + y.exp()", "y.exp() - torch.tensor(1.0)", "1 - torch.exp(-p)"],
     "softplus": ["torch.log(1 + torch.exp(x))", "torch.log1p(y.exp())", "(torch.exp(-x * y) + 1).log()"],
-    "logaddexp": ["torch.log(x.exp() + y.exp())"],
+    "logaddexp": [
+        "torch.log(x.exp() + y.exp())",
+        "((e := x.exp()) / (e + y.exp())).log()",
+        "((x.exp() + y.exp()) / 2).log()",
+    ],
     "logsumexp": [
         "x.exp().sum().log()",
         "torch.log(torch.exp(y / 0.1).sum(dim=1, keepdim=True))",
         "x.exp().mean(0).log()",
         "x.exp().sum(1).unsqueeze(1).log()",
+        "(p * x.exp()).sum(1).log()",
+        "(p * (x.exp() / q)).sum(1).log()",
+        "torch.log(y[:, 0].exp() / x.exp()[p > 0].view(3, -1).sum(1))",
+        "torch.log((e := y[:, 0].exp()) / (e + x.exp().sum(1)))",
     ],
     "softmax": [
         "torch.exp(x) / torch.exp(x).sum(-1, keepdim=True)",
         "(e := y.exp()) / e.sum(1).unsqueeze(1)",
         "(e := y.exp()) / e.sum(1)[:, None].expand_as(e)",
         "x[0].exp() / x[0].exp().sum()",
+        "(e := x.exp() * p) / e.sum(1, keepdim=True)",
     ],
-    "log-softmax": ["x.softmax(-1).log()", "torch.log(nn.Softmax(dim=0)(y))", "torch.log(y.exp() / y.exp().sum())"],
-    "log-sigmoid": ["x.sigmoid().log()", "torch.log(1 / (1 + torch.exp(-y)))"],
-    "log1m-sigmoid": ["torch.log(1 - torch.sigmoid(x))", "(-y.sigmoid() + 1).log()", "torch.log1p(-x.sigmoid())"],
+    "log-softmax": [
+        "x.softmax(-1).log()",
+        "torch.log(nn.Softmax(dim=0)(y))",
+        "torch.log(y.exp() / y.exp().sum())",
+        "x.softmax(1)[torch.arange(3), labels].log()",
+        "y.softmax(1).gather(1, labels[:, None]).squeeze(1).log2()",
+        "h.softmax(1).float().log()",
+        "torch.log(h.softmax(0) + 1e-8)",
+        "torch.log((e := (x @ y.T).exp()).diag() / e.sum(1))",
+        "torch.log(x.softmax(1) / y.softmax(1))",
+        "torch.log(p / y.softmax(1))",
+    ],
+    "log-sigmoid": [
+        "x.sigmoid().log()",
+        "torch.log(1 / (1 + torch.exp(-y)))",
+        "x.sigmoid().view(-1).log10()",
+        "torch.where(p > 0.5, s := y.sigmoid(), 1 - s).log()",
+    ],
+    "log1m-sigmoid": [
+        "torch.log(1 - torch.sigmoid(x))",
+        "(-y.sigmoid() + 1).log()",
+        "torch.log1p(-x.sigmoid())",
+        "(1 - y.sigmoid()[p > 0.5]).log()",
+    ],
     "sigmoid": ["1 / (1 + torch.exp(-x))", "(1 + (-1 * y).exp()).reciprocal()", "1.0 / (1.0 + torch.exp(-3 * y))"],
     "sigmoid-ratio": ["torch.exp(x) / (1 + torch.exp(x))"],
     "tanh": ["(x.exp() - (-x).exp()) / (x.exp() + (-x).exp())", "((2 * y).exp() - 1) / ((2 * y).exp() + 1)"],
-    "log1m-tanh2": ["torch.log(1 - torch.tanh(x) ** 2)", "(1 - (t := y.tanh()) * t).log()"],
+    "log1m-tanh2": [
+        "torch.log(1 - torch.tanh(x) ** 2)",
+        "(1 - (t := y.tanh()) * t).log()",
+        "(1 - y.tanh()[:, :2] ** 2).log()",
+    ],
     "log1m-exp": ["torch.log(1 - torch.exp(-p))", "torch.log1p(-(-q).exp())"],
     "log-expm1": ["torch.log(torch.exp(p) - 1)", "q.expm1().log()"],
     "exp-ratio": ["x.exp() / y.exp()"],
@@ -57,15 +91,28 @@ UNSTABLE = {
         "y / torch.linalg.norm(y, dim=1, keepdim=True)",
         "x / x.norm(p=2, dim=1).view(-1, 1)",
         "y / y.square().sum(1, keepdim=True).sqrt()",
+        "(x * y).sum(1) / (x.norm(dim=1) * y.norm(dim=1))",
+        "p * x / x.square().sum(1, keepdim=True).sqrt()",
     ],
     "standardize": [
         "(x - x.mean()) / x.std()",
         "(y - y.mean(0)) / torch.sqrt(y.var(0, unbiased=False))",
         "(x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True)",
+        "(d := y - y.mean()) / d.std()",
+        "(x - x.min()) / (x.max() - x.min())",
     ],
     "acos": ["torch.acos(p)", "x.clamp(-1, 1).arccos()"],
     "atanh-tanh": ["x.tanh().atanh()", "torch.distributions.TanhTransform().inv(y.tanh())"],
-    "masked-softmax": ["torch.softmax(x + mask, dim=-1)", "F.softmax(mask[0] + y * 0.5, -1)"],
+    "masked-softmax": [
+        "torch.softmax(x + mask, dim=-1)",
+        "F.softmax(mask[0] + y * 0.5, -1)",
+        "x.masked_fill(mask < 0, -math.inf).softmax(1)",
+        "torch.where(mask == 0, y, -math.inf).softmax(1)",
+    ],
+    "logit-sigmoid": ["torch.log((s := x.sigmoid()) / (1 - s))"],
+    "masked-log": ["torch.where(x > 0, x.log(), 0)", "y.log().masked_fill(y <= 0, 0.0)"],
+    "masked-div": ["torch.where(p > 0, x / p, 0)", "torch.where(q == 0, 0, x / q)"],
+    "edge-sqrt": ["x.clamp(min=0).sqrt()", "y.relu().sqrt()", "torch.sqrt(1 - p**2)"],
 }
 
 STABLE = """
@@ -97,6 +144,12 @@ x.exp() / y.exp().sum()
 torch.log(one + p)
 F.cross_entropy(x, torch.tensor([0, 1, 2])) + F.binary_cross_entropy_with_logits(x, p) + F.kl_div(x, p, reduction="sum")
 F.cosine_similarity(x, y).sum() + F.gelu(x).sum() + F.elu(x).sum()
+torch.log(x.softmax(1)[torch.arange(3), labels] + 1e-9) + x.log_softmax(1)[:, 0] + torch.log(h.softmax(1) + 1e-4)[:, 0]
+(x @ y.T).masked_fill(torch.ones(3, 3).tril() == 0, -math.inf).softmax(1)
+x.masked_fill(x < x.topk(2).values[:, -1:], -math.inf).softmax(1)
+x + y.detach().masked_fill(mask < 0, -math.inf).softmax(1)
+x + y.detach().relu().sqrt() + torch.where(p.detach() > 0, p.detach().log(), 0)
+torch.sqrt(1 - x.clamp(-0.99, 0.99) ** 2) + (x - x.min()) / (x.max() - x.min() + 1e-8)
 """
 
 PRELUDE = """\
@@ -106,6 +159,7 @@ torch.manual_seed(0)
 x, y = (torch.randn(3, 4, requires_grad=True) for _ in "xy")
 p, q = (torch.rand(3, 4).mul(0.8).add(0.1).requires_grad_() for _ in "pq")
 h, mask = torch.randn(3, 4).half().requires_grad_(), torch.full((3, 4), -math.inf).triu(2)
+labels = torch.tensor([0, 3, 1])
 one = nn.Parameter(torch.ones(()))
 one.backward()
 torch.optim.SGD([one], lr=0).step()
@@ -146,15 +200,27 @@ def test_a_clamp_that_keeps_an_exponential_within_float32_does_not_within_float1
     assert [[finding.rule for finding in findings] for findings in found.values()] == [[], ["sigmoid"]]
 
 
+def test_a_causal_mask_carries_no_risk(tmp_path):
+    formula = "(x @ y.T + torch.full((3, 3), -math.inf).triu(1)).softmax(1)"
+    assert [finding.risk for finding in findings_by_formula(tmp_path, [formula])[formula]] == [0]
+
+
+def test_a_nan_that_a_where_discards_is_no_failure_until_it_reaches_the_gradient(tmp_path):
+    found = findings_by_formula(tmp_path, [f"torch.where((v := {each}) > 0, v.log(), 0)" for each in ("x", "x.relu()")])
+    assert [finding.nonfinite for (finding,) in found.values()] == [False, True]
+
+
 def test_no_fix_is_itself_flagged(found, tmp_path):
     fixes = sorted({finding.fix for findings in found.values() for finding in findings if finding.rule != "half-rms"})
-    formulas = [f"(lambda x, y: {fix})(p, q)" for fix in fixes]
+    second = {True: "q[:3, :3] > 0.5", False: "q[:3, :3]"}
+    formulas = [f"(lambda x, y, z: {fix})(p[:3, :3], {second['where(y,' in fix]}, q[:3, 1:])" for fix in fixes]
     assert not [formula for formula, findings in findings_by_formula(tmp_path, formulas).items() if findings]
 
 
 def test_an_exact_fix_is_the_same_function_as_the_pattern_shown(found):
     for finding in (each for findings in found.values() for each in findings if each.kind in ("exact", "edge")):
         is_vector = "dim" not in finding.pattern and "dim=-1" in finding.fix
-        x, y = torch.rand((2, 4) if is_vector else (2, 3, 4), dtype=torch.float64) + 0.1
+        x, y = torch.rand((2, 4) if is_vector else (2, 4, 4), dtype=torch.float64) + 0.1
         names = {"torch": torch, "math": math, "x": -x if finding.rule == "log1m-exp" else x, "y": y}
+        names |= {"y": y > 0.5 if "where(y," in finding.fix else y, "z": y + 1}
         torch.testing.assert_close(eval(finding.fix, names), eval(finding.pattern, names), msg=finding.fix)

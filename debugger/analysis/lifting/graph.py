@@ -38,6 +38,8 @@ class Graph:
         self.nodes: list[Node] = []
         self.dims: list[Dims] = []
         self.float_dtype = "float32"  # Of the float ops added next. Each framework promotes in its own way.
+        # For a node that holds some or all of another's elements, in any order or dtype: that other node.
+        self.wholes: dict[int, int] = {}
         self._positions: dict[Any, int] = {}
 
     def __getitem__(self, at: int) -> "Expr":

@@ -22,6 +22,7 @@ from eagerdbg.trace.trace import Trace
 
 # Arguments come from the trace, so they may be of any type and size.
 _MALFORMED = (EngineError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+_PICKS = {"cast", "diag", "diagonal", "diagonal_copy", "gather", "reshape", "slice", "split", "transpose"}
 _MAX_RESULTS = 256  # Of one execution. The rest become inputs.
 
 
@@ -81,7 +82,17 @@ class Lifting:
             result = self._outside(tensor) if is_given else self._result(call, tensor)
             self._note(tensor, result)
             if result.node.op not in (INPUT, SCALAR) and all(result.at != each.at for each in lane):
-                self.calls[result.at].append(call)
+                self._note_call(call, result.at)
+
+    def _note_call(self, call: Call, at: int) -> None:
+        self.calls[at].append(call)
+        wholes = self.graph.wholes
+        if call.name in _PICKS and call.operands:
+            wholes.setdefault(at, wholes.get(call.operands[0].at, call.operands[0].at))
+        elif at in wholes:
+            self.calls[wholes[at]].append(call)
+        elif call.name in ("log2", "log10") and self.graph.nodes[at].op == "mul":  # A natural log, times a factor.
+            self._note_call(call, self.graph.nodes[at].operands[0])
 
     def _result(self, call: Call, tensor: Tensor) -> Expr:
         dtypes = [tensor.spec.dtype, *(each.node.dtype for each in call.operands if each.node.op != SCALAR)]

@@ -1,6 +1,9 @@
 """One form for the many ways in which programs and frameworks write the same thing, so that one rule finds them all."""
 
+import contextlib
+
 from eagerdbg.analysis.lifting import Expr, Graph
+from eagerdbg.engine.errors import EngineError
 from eagerdbg.engine.ops.table import broadcast_dims
 from eagerdbg.engine.shapes import Attrs, Dims
 from eagerdbg.families import ELEMENTWISE
@@ -8,6 +11,15 @@ from eagerdbg.families import ELEMENTWISE
 _BROADCASTING = ELEMENTWISE - {"cast"} | {"where", "gt", "ge", "lt", "le", "eq", "ne"}
 _POWERS = {0.5: "sqrt", -0.5: "rsqrt"}
 _MIRRORED = {"lt": "gt", "le": "ge"}
+_SATURATING = {"div", "sigmoid", "softmax", "tanh"}  # A quotient may be any of the others, written out.
+_TOWARDS_A_LOG = {"log", "log1p", "neg", "pow", "sub"}
+_LOST_IN_FLOAT16 = 2.0**-25
+
+
+def _without_lost_epsilon(x: Expr) -> Expr:
+    """In float16, 0 + 1e-8 is 0."""
+    rest = [each for each in x.operands if not 0 < (each.node.scalar or 0) <= _LOST_IN_FLOAT16]
+    return rest[0] if x.node.op in ("add", "maximum") and len(rest) == 1 else x
 
 
 class NormalGraph(Graph):
@@ -18,7 +30,35 @@ class NormalGraph(Graph):
         simpler = self._with_axes_kept(operands[0], dims) if op == "reshape" else self._simpler(op, operands)
         if simpler is not None and simpler.shape == dims and simpler.node.dtype == dtype:
             return simpler
-        return super().build(op, operands, attrs, dtype, dims)
+        if op == "log" and dtype == "float16":
+            operands = [_without_lost_epsilon(operands[0])]
+        built = super().build(op, operands, attrs, dtype, dims)
+        if op in _TOWARDS_A_LOG:
+            self._repeat_on_whole(built, operands)
+        elif op == "div" and operands[1].node.op == "sum":
+            self._divide_wholes(built, *operands)
+        return built
+
+    def _divide_wholes(self, built: Expr, x: Expr, total: Expr) -> None:
+        """A contrastive loss picks what it divides, or what it sums, from a matrix of exponentials."""
+        picked = [x, *total.operands]
+        top, terms = (self[self.wholes.get(each.at, each.at)] for each in picked)
+        is_part = any(each.at in self.wholes for each in picked) and terms.ndim == picked[1].ndim
+        if is_part and top.node.op == terms.node.op == "exp":
+            attrs = total.node.attrs
+            with contextlib.suppress(EngineError):  # The wholes may not broadcast.
+                self.wholes[built.at] = (top / terms.sum(attrs["axis"], top.at == terms.at or attrs["keepdims"])).at
+
+    def _repeat_on_whole(self, built: Expr, operands: list[Expr]) -> None:
+        """`log(softmax(x)[i])` is part of `log(softmax(x))`, which is added beside it for the rules to find."""
+        tensors = [each.at for each in operands if each.node.scalar is None]
+        if len(tensors) == 1 and tensors[0] in self.wholes:
+            whole = source = self[self.wholes[tensors[0]]]
+            while source.node.op in _TOWARDS_A_LOG:
+                source = max(source.operands, key=lambda each: each.node.scalar is None)
+            if source.node.op in _SATURATING:
+                repeated = [whole if each.at in tensors else each for each in operands]
+                self.wholes[built.at] = self.build(built.node.op, repeated, {}, built.node.dtype, whole.shape).at
 
     def _simpler(self, op: str, operands: list[Expr]) -> Expr | None:
         if len(operands) != 2:

@@ -42,6 +42,7 @@ def suggest_rewrite(
     indexes = ancestry(trace, [focus, *([] if is_head else _users(trace, focus))], _ANCESTORS, _ELEMENTS)
     lifting = lift(trace, indexes, NormalGraph())
     results = {lifting.node_of.get(number) for number in focus.outputs}
+    results |= {whole for at, whole in lifting.graph.wholes.items() if at in results}
     found: list[tuple[Match, Call]] = [
         (match, call)
         for match in find_matches(lifting, unstable_rules() if rules is None else rules)

@@ -14,7 +14,7 @@ from eagerdbg.analysis.lifting.calls import Call
 from eagerdbg.analysis.lifting.graph import EPSILON
 from eagerdbg.log.dtypes import LARGEST_FINITE
 from eagerdbg.log.layout import NAN, NEG_INF, NONFINITE
-from eagerdbg.trace.columns import Column
+from eagerdbg.trace.columns import Column, find_rows
 from eagerdbg.trace.trace import Trace
 
 _SHORT_OF_FAILING = 0.99
@@ -45,11 +45,11 @@ class _Extremes(NamedTuple):
     lowest: Column  # The least signed value, or NaN when that is not known.
 
 
-def failure(trace: Trace, rows: Column, ignores_masks: bool) -> Risk | None:
+def failure(trace: Trace, rows: Column, ignores_masks: bool, only_gradients: bool) -> Risk | None:
     """The first of these executions, or of their derivatives' ops, to turn finite operands into something else."""
     ops, kinds = trace.ops, NAN if ignores_masks else NONFINITE
     suspects = np.flatnonzero(ops["flags"] & kinds)
-    mine = np.isin(suspects, rows) | np.isin(ops["forward"][suspects], ops["index"][rows])
+    mine = (np.isin(suspects, rows) & (not only_gradients)) | np.isin(ops["forward"][suspects], ops["index"][rows])
     for row in suspects[mine][:_INSPECTED].tolist():
         execution = trace.execution_at(row)
         if not any(trace.tensor(each).flags & kinds for each in execution.inputs):
@@ -78,12 +78,25 @@ def closeness(trace: Trace, part: Part) -> Risk | None:
     return max(risks, default=None)
 
 
+def is_causal(trace: Trace, rows: Column) -> bool:
+    """Whether the mask of each of these softmaxes hid as much as a square has above its diagonal, and none failed."""
+    ids, counts = trace.tables["inputs"]["id"][trace.ops["first_input"][rows]], trace.tables["counts"]
+    squares = {number: spec for number, spec in trace.catalog.specs.items() if len(spec.shape) > 1}
+    squares = {number: spec for number, spec in squares.items() if 0 < spec.shape[-1] == spec.shape[-2]}
+    triangles = Lookup({number: (spec.size - spec.size // spec.shape[-1]) // 2 for number, spec in squares.items()}, -1)
+    masked = np.append(counts["neg_inf"], 0)[find_rows(counts["id"], ids)]
+    expected = triangles[trace.tensors["spec"][trace.tensor_rows(ids)]]
+    return bool(((masked == expected) | (masked == 0)).all() and not (trace.ops["flags"][rows] & NAN).any())
+
+
 def masked_share(trace: Trace, rows: Column) -> Risk | None:
     """A softmax fails when a row is all masked. The share of masked entries is the nearest thing that is recorded."""
     counts, ids = trace.tables["counts"], trace.tables["inputs"]["id"][trace.ops["first_input"][rows]]
     found = np.flatnonzero(np.isin(counts["id"], ids))
     if not len(found):
         return None
+    if is_causal(trace, rows):
+        return Risk(0.0, int(rows[0]), "the mask looks causal, and alone such a mask hides no whole row")
     tensor = trace.tensor(int(counts["id"][found[counts["neg_inf"][found].argmax()]]))
     share = tensor.counts.neg_inf / max(tensor.spec.size, 1) if tensor.flags & NEG_INF else 0
     row = int(rows[(ids == tensor.id).argmax()])

@@ -85,11 +85,17 @@ def _is_floored(x: Expr) -> bool:
     return _never_negative(x) or (limit is not None and limit > -_overflow(x))
 
 
+def _keeps_the_largest(x: Expr, mask: Expr) -> bool:
+    """The mask is made by ranking the scores themselves, as in top-k routing, so it hides no whole row."""
+    is_threshold = any(each.node.scalar is not None for each in mask.operands)
+    return mask.node.dtype == "bool" and not is_threshold and x.at in mask.graph.reach([mask.at], {x.at})
+
+
 _SAFE_IF: dict[str, Callable[[Mapping[str, Expr]], bool]] = {
     **dict.fromkeys(("softmax", "logsumexp"), lambda bound: _is_shifted(bound["x"])),
     **dict.fromkeys(("softplus", "sigmoid-ratio"), lambda bound: _is_capped(bound["x"])),
+    "masked-softmax": lambda bound: _keeps_the_largest(bound["x"], bound["y"]),
     "logaddexp": lambda bound: _is_shifted(bound["x"]) and _is_shifted(bound["y"]),
     "sigmoid": lambda bound: _is_floored(bound["x"]) if "x" in bound else _is_capped(bound["y"]),
-    "xlogx": lambda bound: _has_epsilon(bound["x"]),
-    "masked-sqrt": lambda bound: _has_epsilon(bound["x"]),
+    **dict.fromkeys(("xlogx", "masked-sqrt", "masked-log", "masked-div"), lambda bound: _has_epsilon(bound["x"])),
 }

@@ -17,6 +17,7 @@ from eagerdbg.analysis.lint.forms import NormalGraph
 from eagerdbg.analysis.lint.matches import Match, find_matches, is_harmless, unstable_rules
 from eagerdbg.analysis.lint.sampling import Sample
 from eagerdbg.engine.patterns import Rule
+from eagerdbg.log.layout import NAN
 from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site
@@ -26,6 +27,7 @@ from eagerdbg.trace.trace import Trace
 # They fail only in the backward pass, or far later in the forward one.
 _OF_GRADIENTS = {"sigmoid", "masked-sqrt", "norm"}
 _WITHOUT_GRADIENT = 0.25  # What is left of their risk when nothing differentiates them.
+_ONLY_OF_GRADIENTS = {"edge-sqrt", "masked-div", "masked-log"}  # Without one, these are the right way to write it.
 
 
 class _Hit(NamedTuple):
@@ -74,7 +76,22 @@ def _findings(trace: Trace, rules: Sequence[Rule]) -> list[Finding]:
     lines: defaultdict[object, list[_Hit]] = defaultdict(list)
     for hit in _hits(trace, sample, [*rules, *unstable_rules()]):
         lines[hit.match.rule.name, _line(hit.head.execution.site)].append(hit)
-    return [_finding(trace, sample, hits) for hits in lines.values()]
+    runs = [(hits, sample.alike(_head_rows(trace, hits))) for hits in lines.values()]
+    return [_finding(trace, hits, rows) for hits, rows in runs if _can_fail(trace, hits[0].match, rows)]
+
+
+def _head_rows(trace: Trace, hits: list[_Hit]) -> Column:
+    return trace.rows_of(np.array([hit.head.execution.index for hit in hits]))
+
+
+def _can_fail(trace: Trace, match: Match, rows: Column) -> bool:
+    if match.rule.name in _ONLY_OF_GRADIENTS:
+        return bool(differentiated(trace)[rows].any())
+    if match.rule.name == "masked-softmax" and match.head.operands[0].node.op == "where":
+        # Sampling fills in -inf too, but always leaves a candidate, and has no backward pass.
+        has_failed = (trace.ops["flags"][rows] & NAN).any()
+        return bool(has_failed or (differentiated(trace)[rows].any() and not risk.is_causal(trace, rows)))
+    return True
 
 
 def _hits(trace: Trace, sample: Sample, rules: Sequence[Rule]) -> list[_Hit]:
@@ -100,8 +117,7 @@ def _line(site: Site) -> tuple[str, int]:
     return frame.file, frame.line
 
 
-def _finding(trace: Trace, sample: Sample, hits: list[_Hit]) -> Finding:
-    rows = sample.alike(trace.rows_of(np.array([hit.head.execution.index for hit in hits])))
+def _finding(trace: Trace, hits: list[_Hit], rows: Column) -> Finding:
     rule = hits[0].match.rule
     worst = _risk(trace, hits, rows) if trace.mode.checks_health else None
     nearest = rows.take(rows.searchsorted(worst.row) if worst else 0, mode="clip")  # The outermost op comes last.
@@ -124,8 +140,12 @@ def _finding(trace: Trace, sample: Sample, hits: list[_Hit]) -> Finding:
 
 def _risk(trace: Trace, hits: list[_Hit], heads: Column) -> risk.Risk | None:
     rule, parts = hits[0].match.rule.name, _parts(trace, hits)
-    has_mask = any(symbol.node.is_mask for hit in hits for symbol in hit.match.symbols.values())
-    if failed := risk.failure(trace, np.concatenate([part.rows for part in parts]), has_mask):
+    has_mask = rule == "masked-softmax" or any(
+        symbol.node.is_mask for hit in hits for symbol in hit.match.symbols.values()
+    )
+    if failed := risk.failure(
+        trace, np.concatenate([part.rows for part in parts]), has_mask, rule in _ONLY_OF_GRADIENTS
+    ):
         return failed
     if rule == "masked-softmax":
         return risk.masked_share(trace, heads)
