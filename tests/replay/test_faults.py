@@ -25,6 +25,10 @@ FAULTS = [
     ("T([1e-30, 1e-30])", "x.prod().log()", True, "log-prod"),
     ("T([3e20, 4e20])", "(x[0] ** 2 + x[1] ** 2).sqrt()", True, "hypot"),
     ("T([10000.0, 10001.0])", "((x * x).mean() - x.mean() ** 2).log()", True, "variance"),
+    ("T([[0.0, -200.0]])", "x.softmax(1).gather(1, T([[1]])).log()", True, "log-softmax"),
+    ("T([[1.0, 2.0], [3.0, 100.0]])", "torch.log((e := x.exp()).diag() / e.sum(1))", True, "log-softmax"),
+    ("T([1.0, 300.0]).half()", "x * (x + 1)", True, "guard-product"),
+    ("T([1.0, 0.0])", "torch.where(x > 0, x.cos() / x, 0)", False, "masked-div"),
     ("T([1.0, 1e5])", "x.half().float()", True, None),
     ("T([1.0, 300.0]).half()", "x**2", True, "guard-square"),
     ("T([1.0, 7.0]).bfloat16()", "torch.log(1 - x.sigmoid())", True, "log1m-sigmoid"),
@@ -155,6 +159,16 @@ def test_the_script_is_shrunk_to_the_offending_row(tmp_path):
     assert result.position == (0, 7, 0)
     assert "[[[0.0, 0.0, 0.0]]]" in result.script
     assert len(result.script) < 500
+
+
+def test_the_script_goes_back_to_the_op_that_lost_the_precision(tmp_path):
+    result = replayed(tmp_path, "torch.randn(16, 6) * 200", "x.softmax(1).gather(1, torch.zeros(16, 1).long()).log()")
+    assert "softmax" in result.script.partition("import torch")[2] and prints_nonfinite(result.script)
+
+
+def test_a_nan_that_a_framework_function_picks_is_replayed(tmp_path):
+    result = replayed(tmp_path, "T([[0.0, 1.0], [1.0, 0.0]])", "x.logdet()", mode="full-tensor")
+    assert result.verdict == "formula" and prints_nonfinite(result.script)
 
 
 def test_data_that_cannot_be_shrunk_is_packed(tmp_path):

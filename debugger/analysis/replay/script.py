@@ -41,10 +41,12 @@ class _Program:
         return sum(array.size for array in self.leaves.values())
 
 
-def write_script(recovery: Recovery, execution: Execution, target: int, position: Dims) -> str | None:
-    """`position` is that of an offending element in the target's value."""
+def write_script(
+    recovery: Recovery, execution: Execution, target: int, position: Dims, lost_at: int | None = None
+) -> str | None:
+    """`position` is an offending element's in the target's value, and `lost_at` the node that lost the precision."""
     framework = framework_of(execution.site.op_type)
-    writer = _Writer(recovery, execution, DIALECTS["numpy" if framework == "engine" else framework])
+    writer = _Writer(recovery, execution, DIALECTS["numpy" if framework == "engine" else framework], lost_at)
     try:
         program = writer.differentiated() or writer.shortest(target, position)
         return None if program is None else writer.text(program)
@@ -53,9 +55,9 @@ def write_script(recovery: Recovery, execution: Execution, target: int, position
 
 
 class _Writer:
-    def __init__(self, recovery: Recovery, execution: Execution, dialect: Dialect) -> None:
+    def __init__(self, recovery: Recovery, execution: Execution, dialect: Dialect, lost_at: int | None) -> None:
         self.recovery, self.lifting, self.graph = recovery, recovery.lifting, recovery.graph
-        self.execution, self.dialect = execution, dialect
+        self.execution, self.dialect, self.lost_at = execution, dialect, lost_at
 
     def differentiated(self) -> _Program | None:
         """For a fault in a framework's derivative: the forward op, and a backward pass through it."""
@@ -101,7 +103,9 @@ class _Writer:
             for at in sorted(set(best.leaves) - refused, reverse=True):
                 longer = within | self._nodes_of_call(at) if self._is_history(at) else None
                 program = longer and self._program(root, longer, position, seed)
-                if longer and program and program.size <= best.size + _ROOM_TO_GROW:
+                # Without the op that lost the precision, the script would only show that log(0) is infinite.
+                room = _MAX_LISTED if self.lost_at in self.graph.reach([at]) else _ROOM_TO_GROW
+                if longer and program and program.size <= best.size + room:
                     within, best = longer, program
                     break
                 refused.add(at)

@@ -84,6 +84,18 @@ def _first_computed(trace: Trace, explanation: Explanation) -> tuple[Execution, 
             carried = {link.tensor for link in explanation.path}
             results = [each for each in map(trace.tensor, execution.outputs) if each.nonfinite]
             return execution, next((each for each in results if each.id in carried), results[0])
+    return _chosen_by_framework(trace, explanation)
+
+
+def _chosen_by_framework(trace: Trace, explanation: Explanation) -> tuple[Execution, Tensor] | None:
+    """A function such as `logdet` computes finite parts, and then picks a NaN where they show that it has no value."""
+    if explanation.cause is None or not explanation.cause.place.site.op_type:
+        return None
+    cause = trace.execution(explanation.cause.place.index)
+    for result in (trace.tensor(link.tensor) for link in explanation.path if cause.inputs and not cause.flags):
+        for user in map(trace.execution_at, trace.consumers(result.id)[:1].tolist()):
+            if user.site.name == "where" and user.site.stack is cause.site.stack and user.flags:
+                return user, trace.tensor(user.outputs[0])
     return None
 
 
@@ -129,15 +141,18 @@ def _judge(recovery: Recovery, execution: Execution, result: Tensor) -> Replay:
         notes.append("only a part of the tensors was kept, and that part is replayed")
     outcome = Replay("unknown", "", execution, True, notes=notes)
     if position is not None:
-        script = write_script(recovery, execution, target, position)
-        outcome = replace(outcome, script=script, position=tuple(map(sum, zip(position, corner, strict=False))))
+        outcome = replace(outcome, position=tuple(map(sum, zip(position, corner, strict=False))))
     try:
         wide, finite, doubtful = _in_float64(recovery, target, offending, execution.step)
     except Unsupported as error:
-        return replace(outcome, summary=f"it runs again as recorded, but not in float64: {error}")
+        script = None if position is None else write_script(recovery, execution, target, position)
+        return replace(outcome, script=script, summary=f"it runs again as recorded, but not in float64: {error}")
     outcome = replace(outcome, ops=compare(recovery, wide, execution, target, position))
     if position is None:
         return _conclude_finite(outcome)
+    first = outcome.first_beyond_tolerance if finite else None
+    lost_at = lifting.node_of.get(first.execution.outputs[0]) if first else None
+    outcome = replace(outcome, script=write_script(recovery, execution, target, position, lost_at))
     what = f"{op_phrase(execution.site)} gives {number(float(recovery.values[target][position]))}"
     return _conclude(replace(outcome, finite_in_float64=None if doubtful else finite), what, recovery, doubtful)
 
@@ -182,7 +197,7 @@ def _with_rewrite(outcome: Replay) -> Replay:
     trial = outcome.rewrite
     if not (trial and trial.kind == "exact" and trial.before and trial.after and outcome.verdict == "formula"):
         return outcome
-    if trial.rule == "masked-sqrt" or all(trial.before) or not all(trial.after):
+    if trial.rule.startswith("masked-") or all(trial.before) or not all(trial.after):
         return outcome
     _, _, what = outcome.summary.partition(": ")
     summary = f"the precision ran out: {what}, but an exact rewrite is finite"
