@@ -15,7 +15,7 @@ from eagerdbg.text import parse_choice, to_json
 from eagerdbg.trace.model import Json
 from eagerdbg.trace.trace import Trace
 
-_NO_RANK = "__HIVE_DEFAULT_PARTITION__"  # What Spark and DuckDB read as NULL.
+_NO_RANK = -1  # Readers disagree on the name of a NULL partition, and one that misses it reads every rank as text.
 
 
 def export(traces: Sequence[Trace], output: Path, format: str | None = None) -> Json:

@@ -18,6 +18,9 @@ from eagerdbg.trace.trace import Trace
 from eagerdbg.trace.views import TABLES, Views
 
 _FETCHED_ROWS = 4096
+# DuckDB would also list the temporary tables that ours are views of.
+_SHOW_TABLES = re.compile(r"(?i)\s*show\s+(all\s+)?tables[\s;]*")
+_OWN_TABLES = "SELECT table_name AS name FROM information_schema.tables WHERE table_catalog != 'temp' ORDER BY 1"
 _PLAIN = {bool, int, float, str, type(None)}
 
 
@@ -43,7 +46,8 @@ class Rows:
 
     def __init__(self, traces: Sequence[Trace], statement: str) -> None:
         self._traces = traces
-        self._statement = statement = as_utf8(statement, "the statement")
+        statement = as_utf8(statement, "the statement")
+        self._statement = statement = _OWN_TABLES if _SHOW_TABLES.fullmatch(statement) else statement
         with sql_errors():
             if not duckdb.extract_statements(statement):
                 raise EagerdbgError("the statement is empty: write a SELECT")

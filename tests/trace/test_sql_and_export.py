@@ -97,6 +97,11 @@ def test_a_table_tells_times_apart(command, training):
     assert "1798891547.250  0.333333" in command("sql", training, "SELECT 1798891547.25 AS time, 1 / 3 AS third").out
 
 
+@pytest.mark.parametrize("statement", ["SHOW TABLES", " show  all tables;"])
+def test_only_the_documented_tables_are_listed(sql, statement):
+    assert [row["name"] for row in sql(statement)] == sorted(TABLES)
+
+
 def test_tables_and_csv(command, training):
     statement = "SELECT range AS n, -0.5 AS x, NULL AS y FROM range(3)"
     assert command("sql", training, statement, "--csv", "--limit", 1).out == "n,x,y\n0,-0.5,\n"
@@ -139,7 +144,7 @@ def test_parquet_holds_a_whole_run_by_rank(command, tmp_path):
     counts = (
         duckdb.connect().execute(f"SELECT process, rank, count(*) FROM {source} GROUP BY ALL ORDER BY 1").fetchall()
     )
-    assert counts == [("main", None, 1), ("rank-0", 0, 2), ("rank-0-2", 0, 3), ("rank-1", 1, 4)]
+    assert counts == [("main", -1, 1), ("rank-0", 0, 2), ("rank-0-2", 0, 3), ("rank-1", 1, 4)]
 
 
 def test_kept_tensors_as_arrays(command, tmp_path):
