@@ -37,6 +37,22 @@ async def test_a_numpy_fault(browse, tmp_path):
         assert "the formula fails" in user.screen
 
 
+async def test_a_leak_is_listed_right_after_the_peak_and_earlier_tensors_say_what_made_them(browse, tmp_path):
+    source = """
+        import numpy as np
+        kept = []
+        for turn in range(8):
+            kept.append(np.ones(999).cumsum())
+        scores = np.exp(np.full(9999, -999.0))
+        print(np.log(scores * 2).sum())
+    """
+    async with browse(recorded(tmp_path, source), (120, 35)) as user:
+        await user.press("4")
+        assert "from exp " in user.screen
+        await user.press("8", "tab", "down", "enter")
+        assert user.tab == "Ops" and "cumsum" in user.cursor_line
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="TensorFlow is not installed")
 async def test_a_keras_layer_has_its_gradient_and_a_short_device(browse, tmp_path):
     async with browse(recorded(tmp_path, KERAS), (160, 35)) as user:

@@ -126,4 +126,6 @@ class MemoryView(ReportView):
         from eagerdbg.render.memory import render_memory
 
         report = memory(reading.trace)
-        return report.as_json(), render_memory(report)
+        data = report.as_json()
+        leading = ("peak", "piles", "pinned", "unused_graphs", "growing_graphs")  # The list of ops follows the page.
+        return {key: data[key] for key in leading} | data, render_memory(report)

@@ -166,7 +166,9 @@ def _tensors_of(trace: Trace, execution: Execution, wanted: int | None) -> list[
     roles += [("result", number) for number in execution.outputs[:_LISTED]]
     capsule = trace.capsule(execution.index)
     others = [*(capsule.tensors[:_LISTED] if capsule else ()), *([] if wanted is None else [wanted])]
-    roles += [("earlier", number) for number in others if number not in (*execution.inputs, *execution.outputs)]
+    for number in (each for each in others if each not in (*execution.inputs, *execution.outputs)):
+        maker = trace.producer(trace.tensor(number))
+        roles.append((f"from {maker.site.name}" if maker else "earlier", number))
     return [_Entry(role, tensor_json(trace, trace.tensor(number))) for role, number in roles]
 
 
