@@ -56,6 +56,10 @@ def record_variant(script, trace, b, mode="full-health"):
     return eagerdbg.open(trace).trace
 
 
+def code(place):
+    return place.site.stack.user_frame.code
+
+
 class Pair(NamedTuple):
     kind: str
     line: str  # Part of the line that must be named.
@@ -851,6 +855,24 @@ DIFFERENT = {
             def forward(self, h):
                 return (h.flip(1) if B else h) * 2
         print(Reverse()(x).max().item())
+    """),
+    "one layer used twice": Pair("tied", "self.body(hidden)", "B uses one tensor|body.1.", """
+        layer = nn.Linear(16, 16)
+        fit(Net(nn.Sequential(layer, layer if B else copy.deepcopy(layer))))
+    """),
+    "adam by hand, with no bias correction": Pair("op", "p -= ", "another op", """
+        model = Net()
+        opt = None if B else torch.optim.Adam(model.parameters(), lr=0.01)
+        moments = [(torch.zeros_like(p), torch.zeros_like(p)) for p in model.parameters()]
+        for step in range(2):
+            model.zero_grad()
+            F.cross_entropy(model(x), y).backward()
+            if opt:
+                opt.step()
+                continue
+            with torch.no_grad():
+                for p, (m, v) in zip(model.parameters(), moments):
+                    p -= 0.01 * m.lerp_(p.grad, 0.1) / (v.lerp_(p.grad**2, 0.001).sqrt() + 1e-8)
     """),
 }  # fmt: skip
 

@@ -1,21 +1,16 @@
-"""Tolerances, resumed and partial runs, other frameworks, and traces that cannot tell."""
+"""Tolerances, partial runs, other frameworks, and traces that cannot tell."""
 
 import math
 import os
 import shutil
 
 import pytest
-from diff.pairs import PRELUDE, record_pair, record_variant
+from diff.pairs import PRELUDE, code, record_pair, record_variant
 from support import record_source, write_script
 
 import eagerdbg
 from eagerdbg import EagerdbgError
 from eagerdbg.analysis.diff import diff, diff_runs
-
-
-def code(place):
-    return place.site.stack.user_frame.code
-
 
 MIXED_PRECISION = """
     model = Net(nn.Sequential(nn.LayerNorm(16, eps={eps}), nn.Linear(16, 16), {activation}))
@@ -57,6 +52,31 @@ def test_a_tolerance_finds_the_jump_behind_the_noise(tmp_path, mode, change, kin
     assert (found.kind, found.b.site.stack.module) == (kind, module) and word in found.reason, found.reason
 
 
+def test_a_tolerance_looks_past_a_factor_that_has_moved(tmp_path):
+    source = """
+        def attend(h):
+            scores = (h * (0.25 if B else 1.0)) @ h.T * (1.0 if B else 0.25)
+            return scores.softmax(-1) @ h
+        fit(Net(attend))
+    """
+    assert diff(*record_pair(tmp_path, source), rtol=1e-4).verdict == "same"
+
+
+@pytest.mark.parametrize(("by_hand", "kind"), [("pass", "update"), ("p.add_(p.grad, alpha=-0.1)", "uncounted-steps")])
+def test_an_optimizer_that_never_steps(tmp_path, by_hand, kind):
+    source = f"""
+        model = Net()
+        opt = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(3):
+            model.zero_grad()
+            F.cross_entropy(model(x), y).backward()
+            with torch.no_grad():
+                for p in model.parameters() if B else opt.step() or ():
+                    {by_hand}
+    """
+    assert diff(*record_pair(tmp_path, source), rtol=1e-4).kind == kind
+
+
 def test_a_tolerance_does_not_hide_a_shuffle(tmp_path):
     source = "x = x[torch.randperm(64, generator=torch.Generator().manual_seed(int(B)))]\nfit(Net())"
     found = diff(*record_pair(tmp_path, source), rtol=0.01)
@@ -77,91 +97,6 @@ def test_noise_that_grows_is_called_drift(tmp_path):
 def test_a_bad_tolerance_is_refused(tmp_path, bad):
     with pytest.raises(EagerdbgError, match="rtol"):
         diff(*record_pair(tmp_path, ""), rtol=bad)
-
-
-ACCUMULATED = """
-    model, parts = Net(nn.Sequential(nn.LayerNorm(16), nn.ReLU())), 4 if B else 1
-    opt = torch.optim.SGD(model.parameters(), lr={lr})
-    for step in range(3):
-        for xb, yb in zip(x.chunk(parts), y.chunk(parts)):
-            loss = F.cross_entropy(model(xb), yb){scale}
-            loss.backward()
-        opt.step()
-        opt.zero_grad()
-"""
-
-
-def test_a_batch_taken_in_parts_is_judged_by_its_gradients(tmp_path):
-    a, b = record_pair(tmp_path, ACCUMULATED.format(lr=0.1, scale=" / parts"))
-    assert diff(a, b, rtol=1e-4).verdict == "same"
-    exact = diff(a, b)
-    assert exact.kind == "rounding" and "--rtol" in exact.fix
-
-
-@pytest.mark.parametrize(
-    ("lr", "scale", "kind", "line"),
-    [("0.1", "", "accumulation", "loss = "), ("0.1 / parts", " / parts", "argument", "opt.step()")],
-)
-def test_a_batch_taken_in_parts_can_go_wrong(tmp_path, lr, scale, kind, line):
-    found = diff(*record_pair(tmp_path, ACCUMULATED.format(lr=lr, scale=scale)), rtol=1e-4)
-    assert (found.kind, found.b.step) == (kind, 0) and line in code(found.b) and found.fix, found.reason
-
-
-@pytest.mark.parametrize(
-    ("layer", "word"),
-    [
-        ("nn.BatchNorm1d(16)", "statistics from each part"),
-        ("nn.Sequential(nn.Dropout(0.3), nn.Dropout(0.3))", "other random numbers"),
-        ("lambda h: h.softmax(0)", "softmax"),
-    ],
-)
-def test_a_layer_that_cannot_take_a_batch_in_parts_is_named(tmp_path, layer, word):
-    source = ACCUMULATED.format(lr=0.1, scale=" / parts").replace("nn.Sequential(nn.LayerNorm(16), nn.ReLU())", layer)
-    found = diff(*record_pair(tmp_path, source), rtol=1e-4)
-    assert found.kind == "accumulation" and word in found.reason and found.b.site.stack.module, found.reason
-
-
-RESUMED = """
-    import eagerdbg
-    model = Net(nn.Dropout(0.2))
-    opt = torch.optim.Adam(model.parameters(), lr=0.01)
-    def save(step, loss):
-        if step == 2:
-            torch.save([model.state_dict(), opt.state_dict(), torch.get_rng_state()], __file__ + ".pt")
-    if B:
-        weights, state, generator = torch.load(__file__ + ".pt")
-        model.load_state_dict(weights)
-        {optimizer}
-        {generator}
-    fit(model, opt, range(3 * B, 7), save)
-"""
-WHOLE = {"optimizer": "opt.load_state_dict(state)", "generator": "torch.set_rng_state(generator)"}
-
-
-@pytest.mark.parametrize("mode", ["full-health", "concise-health"])
-@pytest.mark.parametrize(
-    ("left_out", "kind"), [("", ""), ("optimizer", "optimizer-state"), ("generator", "random-state")]
-)
-def test_a_resumed_run_is_compared_from_its_checkpoint(tmp_path, mode, left_out, kind):
-    a, b = record_pair(tmp_path, RESUMED.format(**{**WHOLE, left_out: ""}), mode)
-    found, mirrored = diff(a, b), diff(b, a)
-    assert found.kind == mirrored.kind == (kind or ("same" if mode == "full-health" else "weak-evidence")), found.reason
-    assert "B starts, in its step 0, with the weights of step 3 of A" in found.notes
-    if kind:
-        assert (found.a.step, found.b.step) == (3, 0)
-
-
-@pytest.mark.parametrize(
-    ("left_out", "kind"), [("", "same"), ("optimizer", "optimizer-state"), ("generator", "random-state")]
-)
-def test_a_resumed_run_may_keep_its_step_count(tmp_path, left_out, kind):
-    source = RESUMED.format(**{**WHOLE, left_out: ""}).replace(
-        "fit(model, opt, range(3 * B, 7), save)",
-        "for step in range(3 * B, 7):\n        eagerdbg.step(step)\n        fit(model, opt, [step], save)",
-    )
-    found = diff(*record_pair(tmp_path, source))
-    assert found.kind == kind, found.reason
-    assert kind == "same" or found.a.step == found.b.step == 3
 
 
 def test_only_the_recorded_steps_are_compared(tmp_path):

@@ -8,15 +8,14 @@ Most nodes find their partner in their own step, so the first rounds take a few 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.flow import Flow, own_code
 from eagerdbg.analysis.diff.keys import Computed, distinct, in_blocks, mix, pair_up, split_at, sum_by_group, take_or
+from eagerdbg.analysis.diff.offsets import evaluation_before, step_offset
 from eagerdbg.families import works_on_lists
-from eagerdbg.log.layout import VIEW
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site
 
@@ -47,12 +46,15 @@ class Alignment:
 
 
 def align(a: Flow, b: Flow, exact: bool) -> Alignment:
-    contents = {flow: flow.content(exact) for flow in (a, b)}
-    offset = _step_offset(_weights_in_use(a, contents[a]), _weights_in_use(b, contents[b]))
+    offset = step_offset(a, b, exact)
+    evaluations = evaluation_before(a, b, offset), evaluation_before(b, a, -offset)
+    offset += (evaluations[1] is not None) - (evaluations[0] is not None)
     steps = np.intersect1d(distinct(_sound_steps(a)), distinct(_sound_steps(b)).astype(np.int64) + offset)
     their_step = b.step.astype(np.int64) + offset if offset else b.step
     sides = _unpaired(a, a.step, steps, b), _unpaired(b, their_step, steps, a)
-    ours, theirs = (_Terms(side, contents[side.flow]) for side in sides)
+    for side, start in zip(sides, evaluations, strict=True):
+        side.compared[: start or 0] = False
+    ours, theirs = (_Terms(side, side.flow.content(exact)) for side in sides)
     for our_nodes, their_nodes in _by_steps(*sides):
         _pair_within_steps(_Keys(ours, our_nodes), _Keys(theirs, their_nodes))
     _pair_the_rest(*(_Keys(terms, np.flatnonzero(terms.side.single())) for terms in (ours, theirs)))
@@ -220,52 +222,3 @@ def _describe_neighbours(a: _Keys, b: _Keys) -> None:
         keys.has_sources = keys.sources > 0
         latest = np.maximum.accumulate(np.where(number >= 0, np.arange(len(number)), -1))
         keys.after = take_or(number, latest[keys.nodes], -1)
-
-
-class _Weights(NamedTuple):
-    """The values of parameters and buffers that forward passes read, each with the first step to do so."""
-
-    values: Column
-    steps: Column
-
-
-def _step_offset(ours: _Weights, theirs: _Weights) -> int:
-    """A resumed run may count from 0 again. It starts with weights that the other has only reached later."""
-    if not len(ours.values) or not len(theirs.values):
-        return 0
-    return _lead(ours, theirs) or -_lead(theirs, ours)
-
-
-def _weights_in_use(flow: Flow, content: Computed) -> _Weights:
-    forward, updates, copies = flow.in_phase("forward"), flow.in_phase("optimizer"), flow.named({"cast", "copy"})
-    all_values, all_steps = [content[:0]], [flow.step[:0]]
-    for block in blocks(len(flow)):
-        nodes = block.start + np.flatnonzero(forward[block])
-        tensors, readers = flow.all_operands(nodes), np.repeat(nodes, flow.operand_count[nodes])
-        results, copied = flow.first_result[readers], copies[readers]
-        is_weight = flow.is_state[tensors] & (flow.flags[tensors] & VIEW == 0)
-        # An evaluation after an update belongs to that update's step, and reads the weights of the next.
-        made = flow.producer[tensors]
-        steps = flow.step[readers] + ((flow.step[made] == flow.step[readers]) & updates[made])
-        # A checkpoint may hold casts of the weights: one run makes them, and the other copies them in.
-        read, cast = is_weight | copied & flow.is_state[results], is_weight & copied
-        tensors, steps = np.append(tensors[read], results[cast]), np.append(steps[read], steps[cast])
-        values = content[tensors]
-        telling = (values > 0) & (flow.size[tensors] > 1)
-        all_values.append(values[telling])
-        all_steps.append(steps[telling])
-    values, first = np.unique(np.concatenate(all_values), return_index=True)
-    # A run that keeps its count loads its weights in step 0, and goes on from a later one.
-    start = flow.step[flow.in_model.argmax()] if len(flow) else 0
-    return _Weights(values, np.maximum(np.concatenate(all_steps)[first], start))
-
-
-def _lead(early: _Weights, late: _Weights) -> int:
-    """By how many steps `early` had moved on when it held the weights with which `late` starts."""
-    start = late.steps.min()
-    shared = early.steps[np.isin(early.values, late.values[late.steps == start])]
-    if not len(shared) or (reached := shared.max()) == early.steps.min():
-        return 0
-    # One norm may repeat by chance, but not a good part of all those that changed in a step.
-    share = np.count_nonzero(shared == reached) / np.count_nonzero(early.steps == reached)
-    return int(reached - start) if share >= 0.25 else 0

@@ -1,5 +1,6 @@
 """Two paired nodes were given other arguments."""
 
+import sys
 from typing import Any
 
 from eagerdbg.analysis.diff.comparison import Comparison
@@ -62,6 +63,8 @@ def _shown_apart(first: Any, second: Any) -> tuple[str, str]:
 def _show(value: Any, digits: int) -> str:
     if value is _DEFAULT:
         return "the default"
+    if value == sys.maxsize:  # As PyTorch spells the open end of a slice.
+        return "the end"
     if isinstance(value, dict):
         return "a tensor"
     if isinstance(value, list):

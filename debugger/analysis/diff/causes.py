@@ -22,7 +22,7 @@ def explain_node(both: Comparison, ours: int) -> Parting:
 def explain_pair(both: Comparison, ours: int) -> Parting | None:
     """None if nothing about the two nodes themselves accounts for the difference."""
     theirs = int(both.partner[ours])
-    operands = paired_operands(both, ours)
+    operands = paired_operands(both, ours, theirs)
     return (
         other_mode(both, ours, theirs)
         or other_operands(both, ours, theirs, [operand for operand in operands if operand.match is Match.DIFFERENT])
@@ -73,7 +73,7 @@ def _from_further_back(both: Comparison, start: int) -> Parting | None:
     while pending and len(visited) < _FURTHEST_LOOK:
         node = -heapq.heappop(pending)
         theirs = int(both.partner[node])
-        doubtful = [operand for operand in paired_operands(both, node) if operand.match is not Match.SAME]
+        doubtful = [operand for operand in paired_operands(both, node, theirs) if operand.match is not Match.SAME]
         if node != start and both.differs[node] and (parting := explain_pair(both, node)):
             return parting
         parting = other_arguments(both, node, theirs) or other_operands(both, node, theirs, doubtful)
@@ -102,7 +102,7 @@ def _paired_source(both: Comparison, tensor: int) -> int:
 
 def _for_no_visible_reason(both: Comparison, ours: int) -> Parting:
     theirs = int(both.partner[ours])
-    op, operands = op_of(both.a, ours), paired_operands(both, ours)
+    op, operands = op_of(both.a, ours), paired_operands(both, ours, theirs)
     proven = all(operand.match is Match.SAME for operand in operands)
     op_type = both.a.site(ours).op_type
     if is_collective(op_type) or op_type == "received":

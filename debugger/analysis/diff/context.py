@@ -45,7 +45,7 @@ def _steps(both: Comparison) -> Iterator[str]:
         weights = f"the weights of step {first + abs(offset)} of {earlier.label}"
         yield f"{later.label} starts, in its step {first}, with {weights}"
     for flow in both.flows:
-        if skipped := len(distinct(flow.step[~both.side(flow).compared])):
+        if skipped := len(np.setdiff1d(distinct(both.side(flow).step), both.alignment.steps)):
             yield f"{plural(skipped, 'step')} that only {flow.label} holds could not be compared"
 
 

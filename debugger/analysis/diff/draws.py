@@ -20,6 +20,10 @@ _DRAWS = re.compile(
     r"|(log_|truncated_)?normal|uniform|bernoulli|multinomial|poisson|binomial|cauchy|geometric"
     r"|exponential|standard_gamma|sample_dirichlet"
 )
+_GENERATOR_FIX = (
+    "this draw has a generator of its own: seed it alike, call a sampler's set_epoch() in both runs, "
+    "and keep generator.get_state() in a checkpoint"
+)
 _FURTHEST_LOOK = 1000  # Draws searched for the last one that the runs had in common.
 
 
@@ -50,7 +54,10 @@ def explain_draw(both: Comparison, ours: int, theirs: int) -> Parting:
         why = "and no earlier draw agrees: the seeds differ, or none was set"
     else:
         why = "though the draws before it agree: its generator was seeded differently, or its state was set or lost"
-    return Parting(ours, theirs, "random-state", f"another random state: {drew}, {why}")
+    if last >= 0 and both.a.site(ours).op_type.startswith("numpy."):
+        why += "; or one run drew single numbers in between, which are not recorded"
+    fix = _GENERATOR_FIX if has_generator(both.a, ours) else ""
+    return Parting(ours, theirs, "random-state", f"another random state: {drew}, {why}", fix)
 
 
 def _last_in_step(both: Comparison, ours: int) -> int:

@@ -29,7 +29,7 @@ _FIXES = {
     "update": "make this write in both runs, or in neither",
     "length": "run both for the same number of steps",
     "lost-state": "save this tensor in the checkpoint and load it; in a module, register it as a buffer",
-    "data": "feed both runs the same data in the same order: seed NumPy, `random` and the loader's workers too, "
+    "data": "feed both runs the same batches in the same order: seed NumPy, `random` and the loader's workers too, "
     "and sort sets and lists of files",
     "weights": "seed and build both models alike, and load or copy the same weights at the same points",
     "tied": "tie the weights in both runs, and again after loading or replacing either",
@@ -44,7 +44,7 @@ _FIXES = {
     "rounding": "look past the rounding with --rtol 1e-4",
     "unsynchronised": "call the model through its DistributedDataParallel wrapper, not through .module or under "
     "no_sync(), or all-reduce this gradient; a sharded parameter differs by design",
-    "cut-gradient": "detach or freeze the same tensors in both runs",
+    "cut-gradient": "detach or freeze the same tensors in both runs; item(), numpy() and torch.tensor() detach too",
     "in-place": "use the op's out-of-place form, or clone the tensor first",
     "uninitialised": UNINITIALISED_FIX,
     "device": "look past the rounding with --rtol",
@@ -57,6 +57,8 @@ _FIXES = {
     "weak-evidence": "record both runs with --mode full-health",
     "no-summaries": "record both runs with `eagerdbg run --mode full-health`",
     "unrelated": "compare two runs of one program, or of a program and its port",
+    "uncounted-steps": "call eagerdbg.step(n) at the start of each step",
+    "batch-size": "use one batch size in both runs; with --rtol 1e-4, the same lines are compared by their totals",
     "no-common-steps": "record the same steps of both runs",
 }
 

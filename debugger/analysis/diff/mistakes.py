@@ -19,6 +19,10 @@ from eagerdbg.trace.model import Site
 
 _FRESH_STATE = {"zeros", "zeros_like", "fill", "copy"}
 _ZEROING = {"zero", "fill"}
+_UNTRAINED_FIX = (
+    "call step() on an optimizer that holds this parameter: build it after loading or replacing layers, "
+    "and keep layers in a ModuleList, not in a list"
+)
 
 
 def explain_detours(a: Detour, b: Detour) -> Parting | None:
@@ -86,6 +90,7 @@ def _carries_state(both: Comparison, flow: Flow, step: int) -> bool:
     updates = np.flatnonzero(flow.in_phase("optimizer") & (steps == step) & (flow.operand_count > 0))
     sources, results = flow.producer[flow.first_operands(updates)], flow.first_result[updates]
     older = (steps[sources] < step) | ~flow.in_phase("optimizer", "backward")[sources]
+    older &= ~flow.named(_FRESH_STATE - {"copy"})[sources]
     return bool((older & (flow.flags[results] & WRITTEN > 0) & ~flow.is_state[results]).any())
 
 
@@ -230,7 +235,14 @@ def _extra_write(one: Detour, other: Detour) -> Parting | None:
         f"another update: {flow.label} changes {name} with {op_in_step(flow, node)}"
         f"{optimizer_code(site)}, and {other.flow.label} does not"
     )
-    return one.parting(node, other.start, "update", reason)
+    untrained = site.phase == "optimizer" and not _is_updated(other.flow, name)
+    return one.parting(node, other.start, "update", reason, _UNTRAINED_FIX if untrained else "")
+
+
+def _is_updated(flow: Flow, name: str) -> bool:
+    """Whether an optimizer is ever handed the gradient of this parameter."""
+    texts = np.unique(flow.trace.tables["marks"]["name"][flow.marked(Role.GRADIENT)[1]])
+    return any(flow.trace.catalog.text(text).endswith(name) for text in texts.tolist())
 
 
 def _other_dtype(one: Detour, other: Detour) -> Parting | None:

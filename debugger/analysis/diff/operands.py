@@ -29,14 +29,13 @@ class Operand(NamedTuple):
     match: Match
 
 
-def paired_operands(both: Comparison, ours: int) -> list[Operand]:
+def paired_operands(both: Comparison, ours: int, theirs: int) -> list[Operand]:
     """By parameter name where both nodes have it, as an optional operand shifts those after it."""
     a, b = both.flows
-    theirs = int(both.partner[ours])
     first, second = _named_operands(a, ours), _named_operands(b, theirs)
     if a.site(ours).op_type != b.site(theirs).op_type:
         second = dict(zip(first, second.values(), strict=False))
-    elif both.on_lists[ours]:
+    elif both.on_lists[ours] and both.partner[ours] == theirs:
         second = _in_our_lanes(both, ours, second)
     names = [name for name in first if name in second]
     tensors = np.array([first[name] for name in names], int), np.array([second[name] for name in names], int)

@@ -8,7 +8,7 @@ import numpy as np
 from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.draws import is_draw
-from eagerdbg.analysis.diff.evidence import Match
+from eagerdbg.analysis.diff.evidence import ROUNDING, Match
 from eagerdbg.analysis.diff.flow import Flow, own_code
 from eagerdbg.analysis.diff.keys import first_true, key_of, last_of_each, look_up, mix, pair_up, sum_by_group, take_or
 from eagerdbg.log.layout import VIEW, WRITTEN, Role
@@ -43,14 +43,20 @@ def first_in_training(both: Comparison) -> Outcome | None:
     return _earliest(both, found or [*_final_state(both)])
 
 
-def first_read_out(both: Comparison) -> Outcome | None:
-    return _earliest(both, [*_marked(both, Role.READ), *_first_read(both), *_first_left_over(both)])
+def first_read_out(both: Comparison, excused: Column) -> Outcome | None:
+    """Leaving out the results of A's `excused` nodes."""
+    ours, theirs = paired_marks(both, Role.READ)
+    counts = ~excused[both.a.producer[ours]]
+    marked = _first_unequal(both, ours[counts], theirs[counts])
+    return _earliest(both, [*marked, *_first_read(both, excused), *_first_left_over(both, excused)])
 
 
-def first_rival_read_out(both: Comparison) -> Outcome | None:
+def first_rival_read_out(both: Comparison, excused: Column) -> Outcome | None:
     """From lines of their own, the runs read out different functions of one tensor: two versions of a metric."""
     (ours, our_steps), (theirs, their_steps) = (_own_reads(both, flow) for flow in both.flows)
-    for outcome in _first_unequal(both, *_by_key(ours, mix(our_steps), theirs, mix(their_steps))):
+    ours, theirs = _by_key(ours, mix(our_steps), theirs, mix(their_steps))
+    counts = ~excused[both.a.producer[ours]]
+    for outcome in _first_unequal(both, ours[counts], theirs[counts]):
         our_sources = _shared_sources(both, both.a, outcome.ours)
         if np.isin(both.partner[our_sources], _shared_sources(both, both.b, outcome.theirs)).any():
             return outcome
@@ -104,6 +110,7 @@ def _mark_keys(both: Comparison, flow: Flow, role: Role) -> tuple[Column, Column
     tensors, rows = flow.marked(role)
     if role is Role.READ:  # A loader draws a seed and reads it even when it has no use for one.
         wanted = ~flow.by_site(lambda site: site.phase == "data" and is_draw(site))[flow.producer[tensors]]
+        wanted &= both.side(flow).compared[flow.nodes_at(flow.trace.tables["marks"]["index"][rows] - 1)] | _trains(both)
         tensors, rows = tensors[wanted], rows[wanted]
     marks, catalog = flow.trace.tables["marks"], flow.trace.catalog
     if role is Role.READ and _trains(both):
@@ -160,21 +167,27 @@ def _comparable(both: Comparison) -> Column:
     return comparable & both.a.in_phase(*(["forward"] if updates else ["forward", "backward"]))
 
 
-def _first_read(both: Comparison) -> Iterator[Outcome]:
+def _first_read(both: Comparison, excused: Column) -> Iterator[Outcome]:
     a, b = both.flows
     checksums = a.by_site(lambda site: site.name in _CHECKSUMS and not site.stack.module)
     nodes = np.flatnonzero(_comparable(both) & (a.named(_READS) | checksums) & (a.operand_count > 0))
     nodes = nodes[b.operand_count[both.partner[nodes]] > 0]
     ours, theirs = a.first_operands(nodes), b.first_operands(both.partner[nodes])
     counts = ~checksums[nodes] | a.in_model[a.producer[ours]] & (a.size[ours] == b.size[theirs])
+    counts &= ~excused[a.producer[ours]]
     yield from _first_unequal(both, ours[counts], theirs[counts])
 
 
-def _first_left_over(both: Comparison) -> Iterator[Outcome]:
+def _first_left_over(both: Comparison, excused: Column) -> Iterator[Outcome]:
     """Results that no op takes may have been saved or returned."""
     a, b = both.flows
-    ends = {flow: _is_end(flow) for flow in both.flows}
-    yield from _results_of_first(both, both.differs & _comparable(both) & (ends[a] | ends[b][both.partner]))
+    ends = {a: _is_end(a) & ~excused, b: _is_end(b) & ~take_or(excused, both.alignment.b.partner, False)}
+    left_over = _comparable(both) & (ends[a] | ends[b][both.partner])
+    if both.tolerance:  # A gradient that is 0 by design, as that of a key's bias, is all noise.
+        nodes = np.flatnonzero(left_over & a.in_phase("backward"))
+        norms = np.fmax(abs(a.norm[a.first_result[nodes]]), abs(b.norm[b.first_result[both.partner[nodes]]]))
+        left_over[nodes[norms < ROUNDING * np.fmax.reduce(norms, initial=0)]] = False
+    yield from _results_of_first(both, both.differs & left_over)
     if not _trains(both):
         ours, theirs = (
             np.flatnonzero(ends[flow] & both.single(flow) & flow.any_result(~both.settled[flow])) for flow in both.flows

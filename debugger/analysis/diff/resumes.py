@@ -11,6 +11,7 @@ from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
 from eagerdbg.analysis.diff.phrases import line_at, op_at, op_in_step, summary_of
 from eagerdbg.analysis.wording import listing
 from eagerdbg.families import ENTRIES
+from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import Role
 
 _UNRECORDED_FIX = "record the earlier steps of both runs too"
@@ -30,6 +31,8 @@ def not_restored(early: Detour, late: Detour, own: int, other: int) -> Parting |
     made, latest, source = int(flow.producer[own]), int(resumed.producer[other]), _source(resumed, other)
     if made < 0 or source < 0 or both.side(flow).compared[made]:
         return None
+    if flow.spec(own).dtype != resumed.spec(other).dtype:
+        return None
     name, loaded = flow.name_of(own), resumed.site(source).name in ENTRIES
     has = f"{flow.label} has it from {op_in_step(flow, made)}"
 
@@ -41,7 +44,7 @@ def not_restored(early: Detour, late: Detour, own: int, other: int) -> Parting |
         return parting("weights" if name else "data", reason, _UNRECORDED_FIX)
     if flow.storage[own] in flow.storage[flow.marked(Role.PARAMETER, Role.BUFFER)[0]]:
         stored, dtype = resumed.spec(resumed.first_result[source]).dtype, flow.spec(own).dtype
-        if loaded and stored != dtype:
+        if loaded and stored != dtype and is_inexact(stored):
             reason = f"other weights: {resumed.label} loads {name} as {stored}, and it is {dtype} in {flow.label}"
             return parting("weights", reason, _PRECISION_FIX)
         names = listing([name, *_unrestored_names(both, flow, early.end)])

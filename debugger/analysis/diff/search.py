@@ -6,37 +6,86 @@ from eagerdbg.analysis.diff.causes import explain_node, explain_pair
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.detours import Detour
 from eagerdbg.analysis.diff.draws import has_generator, is_draw, is_loader_seed
+from eagerdbg.analysis.diff.evidence import ROUNDING, Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.keys import Computed, first_true
 from eagerdbg.analysis.diff.mistakes import explain_detours
+from eagerdbg.analysis.diff.operands import paired_operands
 from eagerdbg.analysis.diff.outcomes import Outcome, first_in_training, first_read_out, first_rival_read_out
+from eagerdbg.analysis.diff.parts import by_batch, first_by_batch, first_without_total, regrouped_steps
 from eagerdbg.analysis.diff.phrases import line_at, op_at, tensor_phrase
+from eagerdbg.analysis.diff.ties import shared_parameter
 from eagerdbg.families import ENTRIES
 from eagerdbg.log.layout import NONFINITE, VIEW, WRITTEN, Role
 from eagerdbg.trace.columns import Column
 
 _JUMPS_TRIED = 20
+_TOTALS_TRIED = 10
 _SUSPECTS_TRIED = 500
 _MASK_VALUE = -1e4  # Anything below is taken for a mask's stand-in for -inf.
+_REGROUPED = "another batch size: the runs take as many samples in batches of other sizes"
 _STEERED_BY_PYTHON = ("argument", "data", "op", "operand", "shape")
 
 
 def find_parting(both: Comparison) -> tuple[Parting | None, Parting | None]:
     """Where the runs part, and an earlier difference that only changes what they log."""
-    if both.tolerance and (jump := _first_jump(both)):
+    regrouped = by_batch(both)
+    if both.tolerance and (jump := _first_jump(both, regrouped)):
         return jump, None
-    outcomes = first_in_training(both), first_read_out(both)
-    if not any(outcomes):
-        outcomes = None, first_rival_read_out(both)
-    trained, logged = outcomes
+    trained = first_in_training(both)
     training = origin_of(both, trained) if trained else None
+    if training and regrouped[training.a]:
+        training = _in_parts(both, first_by_batch(both, both.a.step[[training.a]], in_training=True)) or training
     if training and not _differs_before(both, training):
         return training, None  # This saves the walk from what a long run logs at its end, back to the same op.
-    logging = origin_of(both, logged) if logged else None
-    if training is None or logging is None or logging.a >= training.a:
-        return training or logging, None
+    excused = regrouped if both.tolerance else np.zeros(len(both.a), bool)
+    logging, total = _in_read_outs(both, excused, rivals=training is None)
+    if training is None:
+        by_totals = regrouped.any() and (logging is None or regrouped[logging.a])
+        return _in_other_batches(both, logging) if by_totals else logging, total
+    if logging is None or logging.a >= training.a:
+        return training, None
     return (logging, None) if _in_the_model(both, logging) or _steers(both, logging, training) else (training, logging)
+
+
+def _in_read_outs(both: Comparison, excused: Column, rivals: bool) -> tuple[Parting | None, Parting | None]:
+    """Where what the runs read out parts, and a running total that a resumed run starts from 0 again."""
+    a, total = both.a, None
+    for _ in range(_TOTALS_TRIED):
+        if (outcome := first_read_out(both, excused)) is None:
+            outcome = first_rival_read_out(both, excused) if rivals else None
+            return outcome and origin_of(both, outcome), total
+        parting = origin_of(both, outcome)
+        if parting.kind != "lost-state" or not _only_numbers(both, outcome):
+            return parting, total
+        total, excused = total or parting, excused | (a.site_number == a.site_number[a.producer[outcome.ours[0]]])
+    return total, None
+
+
+def _only_numbers(both: Comparison, outcome: Outcome) -> bool:
+    """Whether its difference has passed through single numbers alone."""
+    a = both.a
+    return bool((a.size[a.all_results(both.ancestors(a, outcome.ours, ~both.settled[a]))] <= 1).all())
+
+
+def _in_other_batches(both: Comparison, logging: Parting | None) -> Parting | None:
+    """The runs train alike, or not at all, and evaluate in batches of other sizes."""
+    steps = regrouped_steps(both)
+    if found := min(filter(None, (first_by_batch(both, steps), first_without_total(both, steps))), default=None):
+        return _in_parts(both, found)
+    reason = f"{_REGROUPED}, so what they read out does not match one for one"
+    return logging and logging._replace(kind="batch-size", reason=reason, fix="")
+
+
+def _in_parts(both: Comparison, found: Parting | None) -> Parting | None:
+    """An op whose totals differ may only have other weights."""
+    if found is None or found.kind != "batch-size":
+        return found
+    for _, ours, theirs, match in paired_operands(both, found.a, found.b):
+        if both.a.is_state[ours] and match is Match.DIFFERENT:
+            return origin_of(both, Outcome([ours], [theirs]))
+    return found._replace(reason=f"{_REGROUPED}, and {found.reason}")
 
 
 def _differs_before(both: Comparison, parting: Parting) -> bool:
@@ -66,7 +115,7 @@ def origin_of(both: Comparison, outcome: Outcome) -> Parting:
     parting = explain_node(both, int(suspects[0])) if len(suspects) else _from_tensors(both, outcome)
     if parting.kind == "operand" and len(suspects):
         parting = _other_order(both, suspects) or parting
-    return _as_initial_weights(both, _through_python(both, parting))
+    return shared_parameter(both, parting) or _as_initial_weights(both, _through_python(both, parting))
 
 
 def _may_be_scratch(both: Comparison, suspects: Column, garbage: Parting | None) -> bool:
@@ -100,19 +149,31 @@ def _from_tensors(both: Comparison, outcome: Outcome) -> Parting:
     return explain_detours(*detours) or Parting(our_end, their_end, "operand", reason)
 
 
-def _first_jump(both: Comparison) -> Parting | None:
+def _first_jump(both: Comparison, excused: Column) -> Parting | None:
     """The first activation beyond the tolerance that has a cause of its own, and does not just amplify noise."""
     a, b = both.flows
     computes = a.any_result(a.floating & (a.flags & VIEW == 0) & a.used) & ~_masks(a) & ~_masks(b)[both.partner]
-    nodes = np.flatnonzero(both.differs & both.alignment.a.same_code & computes & a.in_model)
+    nodes = np.flatnonzero(both.differs & both.alignment.a.same_code & computes & a.in_model & ~excused)
     # Work that is divided differently, as with a cache of keys and values, is judged by its outcome.
     nodes = nodes[a.size[a.first_result[nodes]] == b.size[b.first_result[both.partner[nodes]]]]
     first_of_each_site = np.sort(np.unique(a.site_number[nodes], return_index=True)[1])
     for node in nodes[first_of_each_site][:_JUMPS_TRIED].tolist():
+        if _heals(both, node):
+            continue
         parting = origin_of(both, Outcome.of_node(both, node))
         if parting.kind not in ("drift", "dtype"):
             return parting
     return None
+
+
+def _heals(both: Comparison, node: int) -> bool:
+    """Whether the model's result agrees all the same, down to rounding: it has only moved a factor or a term."""
+    a = both.a
+    outside = a.by_site(lambda site: not site.stack.module or site.phase in ("backward", "optimizer"))
+    rest = np.arange(node, node + (first_true(outside[node:]) or len(a) - node))
+    results = a.first_result[rest]
+    last = rest[(both.partner[rest] >= 0) & a.floating[results] & (a.size[results] > 1)][-1:]
+    return bool((~both.differs[last] & (both.error[last] < ROUNDING)).any())
 
 
 def _masks(flow: Flow) -> Column:
@@ -179,7 +240,7 @@ def _as_initial_weights(both: Comparison, parting: Parting) -> Parting:
     """Say so if the difference goes into a parameter before any training."""
     for flow, node in ((both.a, parting.a), (both.b, parting.b)):
         start = first_true(flow.in_phase("backward", "optimizer")) or len(flow)
-        if start <= node:
+        if start <= node or parting.kind == "dtype":
             continue
         tensors, rows = flow.marked(Role.PARAMETER)
         named_later = flow.trace.tables["marks"]["index"][rows] >= flow.index[node]

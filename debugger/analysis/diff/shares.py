@@ -3,33 +3,30 @@
 Their activations and losses cannot agree, so they are judged by their gradients and weights alone.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable
-
 import numpy as np
 
 from eagerdbg.analysis.diff.comparison import Comparison
-from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.evidence import ROUNDING, Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
-from eagerdbg.analysis.diff.keys import first_true
+from eagerdbg.analysis.diff.keys import first_true, take_or
 from eagerdbg.analysis.diff.outcomes import Outcome, paired_marks, paired_updates
+from eagerdbg.analysis.diff.parts import first_by_batch, regrouped_steps
 from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.analysis.diff.search import origin_of
-from eagerdbg.log.layout import Role
+from eagerdbg.log.layout import WRITTEN, Role
 from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
 
 _DIFFERS_BY_RANK = ("data", "random-state", "random-stream", "shape")
 
 
-def is_by_design(both: Comparison, parting: Parting) -> bool:
+def is_by_design(both: Comparison, parting: Parting | None) -> bool:
     if not len(paired_marks(both, Role.GRADIENT)[0]):
         return False
     if are_ranks(both):
-        return parting.kind in _DIFFERS_BY_RANK
-    return parting.kind != "weights" and _split_one_batch(both)
+        return parting is not None and parting.kind in _DIFFERS_BY_RANK
+    return (parting is None or parting.kind != "weights") and _split_one_batch(both)
 
 
 def parting_in_updates(both: Comparison) -> Parting | None:
@@ -50,13 +47,7 @@ def _split_one_batch(both: Comparison) -> bool:
     """Whether the first step feeds both models as many elements, in other numbers of pieces and backward passes."""
     step = both.alignment.steps[0]
     passes = [len(both.marked_in(flow, Role.LOSS, step)) for flow in both.flows]
-    ours, theirs = (_sizes_fed(both, flow, step) for flow in both.flows)
-    return 0 < min(passes) < max(passes) and len(ours) != len(theirs) and bool(ours.sum() == theirs.sum())
-
-
-def _sizes_fed(both: Comparison, flow: Flow, step: int) -> Column:
-    sizes = flow.size[both.marked_in(flow, Role.INPUT, step)]
-    return sizes[sizes > 1]  # A lone number, such as a count of tokens, is no part of the batch.
+    return 0 < min(passes) < max(passes) and step in regrouped_steps(both)
 
 
 def _first_telling(both: Comparison, pairs: tuple[Column, Column], least: float = 0.0) -> Outcome | None:
@@ -86,49 +77,43 @@ def _other_accumulation(both: Comparison, gradients: Outcome) -> Parting:
     beyond = _first_telling(both, paired_marks(both, Role.GRADIENT), least=ROUNDING)
     if beyond is None or _step_of(both, beyond) > step:
         return Parting(*nodes, "rounding", f"{parts}, and the gradients of step {step} differ only by rounding")
-    if unsplittable := _not_by_sample(both, step, parts):
-        return unsplittable
-    error = both.evidence.error(np.array(beyond.ours), np.array(beyond.theirs))[0]
-    reason = f"another accumulation: {parts}, and {_differs(both, beyond)} by a relative error of {error:.1e}"
-    return Parting(*nodes, "accumulation", reason)
+    found = (
+        first_by_batch(both, np.array([step]), in_training=True)
+        or _between_parts(both, both.a, beyond.ours[0], step)
+        or _between_parts(both, both.b, beyond.theirs[0], step)
+        or Parting(*nodes, "accumulation", _by_how_much(both, beyond))
+    )
+    if found.kind not in ("accumulation", "batch-size"):
+        return found
+    return found._replace(kind="accumulation", reason=f"another accumulation: {parts}, and {found.reason}")
 
 
-def _not_by_sample(both: Comparison, step: int, parts: str) -> Parting | None:
-    """The first op of the model whose results for the parts do not make up its result for the whole."""
-    ours, theirs = (_calls_in_model(both, flow, step) for flow in both.flows)
-    a, b = both.flows
-    for call in (call for call in ours if call in theirs):
-        first, second = a.first_result[ours[call]], b.first_result[theirs[call]]
-        node, site = ours[call][0], a.site(ours[call][0])
-        if len(first) == len(second) or a.size[first].sum() != b.size[second].sum():
-            continue
-        # Squares add up over the parts. Those of a normalised result do so by design, and show nothing.
-        totals = [np.square(flow.norm[tensors]).sum() for flow, tensors in ((a, first), (b, second))]
-        if site.name == "batch_norm" and a.arguments(node).get("training"):
-            why, fix = (
-                "takes its statistics from each part alone",
-                "use LayerNorm or GroupNorm, or freeze it with eval()",
-            )
-        elif not abs(totals[0] - totals[1]) > max(both.tolerance.rtol, 10 * ROUNDING) * max(totals):
-            continue
-        elif any(is_draw(a.site(each)) for each in both.ancestors(a, first.tolist(), a.floating) if a.in_model[each]):
-            why, fix = "gets other random numbers for the parts", "turn dropout and other noise off for this comparison"
-        else:
-            why, fix = "gives other results for the parts", "take the same samples, and keep this op from mixing them"
-        reason = f"another accumulation: {parts}, and {op_at(a, node)} {why}"
-        return Parting(node, theirs[call][0], "accumulation", reason, fix)
-    return None
+def _by_how_much(both: Comparison, gradients: Outcome) -> str:
+    norms = both.a.norm[gradients.ours[0]], both.b.norm[gradients.theirs[0]]
+    return f"{_differs(both, gradients)}: its norm is {norms[0]:.6g} in A and {norms[1]:.6g} in B"
 
 
-def _calls_in_model(both: Comparison, flow: Flow, step: int) -> dict[Hashable, list[int]]:
-    """The step's forward nodes up to its update, by op and line, in the order in which those first ran."""
-    in_step = both.side(flow).step == step
-    end = first_true(in_step & flow.in_phase("optimizer"))
-    calls: dict[Hashable, list[int]] = defaultdict(list)
-    for node in np.flatnonzero((in_step & flow.in_model & (flow.result_count > 0))[:end]).tolist():
-        site = flow.site(node)
-        calls[site.name, site.stack.module, site.stack.telling_frame.code].append(node)
-    return calls
+def _between_parts(both: Comparison, flow: Flow, gradient: int, step: int) -> Parting | None:
+    """The gradient is dropped or changed before the last part has been added to it."""
+    losses, in_step = both.marked_in(flow, Role.LOSS, step), both.side(flow).step == step
+    if len(losses) < 2:
+        return None
+    behind = both.ancestors(flow, [gradient], take_or(in_step, flow.producer, False))
+    backward = flow.in_phase("backward")
+    written = (flow.storage[flow.first_result[behind]] == flow.storage[gradient]) & ~backward[behind]
+    written &= (flow.flags[flow.first_result[behind]] & WRITTEN > 0) & (behind > flow.producer[losses[0]])
+    changes = behind[written & (behind < flow.producer[losses[-1]])]
+    if len(changes):
+        node = int(changes[0])
+        reason = f"{flow.label} changes the gradient between them, with {op_at(flow, node)}"
+        fix = "clip, unscale or zero the gradients once for each update, and not for each part"
+    elif np.isin(flow.producer[losses], behind).nonzero()[0].tolist() == [len(losses) - 1]:
+        node = int(flow.producer[losses[-1]]) + int(backward[flow.producer[losses[-1]] :].argmax())
+        reason = f"only the last of the {len(losses)} backward passes of {flow.label} reaches the update"
+        fix = "call zero_grad() once for each update, and not for each part"
+    else:
+        return None
+    return Parting(*both.in_order(flow, node, both.counterpart(flow, node)), "accumulation", reason, fix)
 
 
 def _differs(both: Comparison, gradients: Outcome) -> str:

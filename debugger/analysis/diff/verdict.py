@@ -16,7 +16,7 @@ from eagerdbg.analysis.diff.keys import distinct, take_or
 from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.analysis.diff.search import find_parting
 from eagerdbg.analysis.diff.shares import are_ranks, is_by_design, parting_in_updates
-from eagerdbg.log.layout import VIEW
+from eagerdbg.log.layout import VIEW, WRITTEN, Role
 from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.processes import working_processes
@@ -86,13 +86,14 @@ def _kinship(both: Comparison) -> float:
 
 def _judge(both: Comparison, settings: list[Setting]) -> Difference:
     parting, aside = find_parting(both)
-    if parting is not None and is_by_design(both, parting):
+    if is_by_design(both, parting):
         return _judge_by_updates(both)
     notes = notes_on(both, parting)
+    if aside is not None:
+        what = "what the runs log differs earlier" if parting else "a number that no result depends on differs"
+        notes.insert(0, f"{what}, from {op_at(both.a, aside.a)}: {aside.reason}")
     if parting is None:
         return replace(_other_length(both) or _agreement(both), notes=notes, by_step=_noise(both))
-    if aside is not None:
-        notes.insert(0, f"what the runs log differs earlier, from {op_at(both.a, aside.a)}: {aside.reason}")
     if not both.evidence.exact:
         notes.append("these traces hold mostly norms, which hide sign flips and reorderings: the runs may part earlier")
     step = int(min(both.alignment.a.step[parting.a], both.alignment.b.step[parting.b]))
@@ -138,12 +139,13 @@ def _with_settings(both: Comparison, parting: Parting, settings: list[Setting]) 
 def _if_resumed(both: Comparison, parting: Parting) -> Parting:
     """Other data in the very step in which a run resumes."""
     step, steps = both.alignment.a.step[parting.a], both.alignment.steps
-    resumes = step > 0 and step - 1 not in steps and not any(flow.trace.has_gaps for flow in both.flows)
-    if parting.kind != "data" or parting.fix or not resumes:
+    starts_here = step - 1 not in steps and (step > 0 or both.alignment.offset)
+    if parting.kind != "data" or parting.fix or not starts_here:
         return parting
-    return parting._replace(
-        fix="resume the data where it stopped: restore the order, and skip the batches already used"
-    )
+    if _evaluates_checkpoint(both) or any(flow.trace.has_gaps for flow in both.flows):
+        return parting
+    fix = "resume the data where it stopped: skip the batches already used, and restore NumPy's and `random`'s state"
+    return parting._replace(fix=fix)
 
 
 def _if_rounding(both: Comparison, parting: Parting) -> Parting:
@@ -167,17 +169,38 @@ def _other_length(both: Comparison) -> Difference | None:
     """One run went on training after the other had ended."""
     a, b = both.flows
     ends = {flow: _last_update(both, flow) for flow in both.flows}
-    if ends[a] == ends[b] or any(flow.trace.has_gaps for flow in both.flows):
+    if ends[a] == ends[b] or _evaluates_checkpoint(both) or any(flow.trace.has_gaps for flow in both.flows):
         return None
     short, long = sorted(both.flows, key=ends.__getitem__)
     agreed = _agreement(both).reason
     if not short.trace.complete:
         return Difference("unknown", "incomplete", f"{agreed}; but the trace of {short.label} is cut short there")
+    passes = [len(flow.marked(Role.LOSS)[0]) for flow in (short, long)]
+    if ends[short] == both.side(short).step.min() and passes[0] >= passes[1] > 1:
+        return _all_in_one_step(both, short, agreed)
     error = f" with {short.trace.notes.end.error}" if short.trace.notes.end.error else ""
     more = plural(ends[long] - ends[short], "more step")
     reason = f"another length: {short.label} ends{error} where {long.label} runs {more}; until then {agreed}"
     nodes = {short: len(short) - 1, long: int(np.argmax(both.side(long).step > ends[short]))}
     return Difference("different", "length", reason, a.place(nodes[a]), b.place(nodes[b]))
+
+
+def _evaluates_checkpoint(both: Comparison) -> bool:
+    """One run does not train, and starts from weights that the other has reached by training."""
+    return any(
+        not flow.in_phase("backward").any() and not both.side(both.other(flow)).compared[0] for flow in both.flows
+    )
+
+
+def _all_in_one_step(both: Comparison, flow: Flow, agreed: str) -> Difference:
+    """A run has all the other's backward passes, and no optimizer's update to end a step."""
+    start = int(flow.in_phase("backward").argmax())
+    if flow.any_result(flow.is_state & (flow.flags & WRITTEN > 0))[start:][~flow.in_model[start:]].any():
+        reason = f"{agreed}; but the steps of {flow.label} could not be told apart, so only its first was compared"
+        return Difference("unknown", "uncounted-steps", reason)
+    nodes = both.in_order(flow, start, int(both.other(flow).in_phase("optimizer").argmax()))
+    reason = f"another update: {flow.label} runs its backward passes, and never changes a parameter"
+    return _difference(both, Parting(*nodes, "update", reason, "call optimizer.step() after each backward pass"))
 
 
 def _last_update(both: Comparison, flow: Flow) -> int:
