@@ -10,11 +10,13 @@ from typing import Any
 import torch
 
 _FUNCTIONS = """
-    add.Tensor sub.Tensor mul.Tensor div.Tensor pow.Tensor_Scalar neg sqrt rsqrt tanh sigmoid relu clone
-    mm bmm addmm t transpose.int permute unsqueeze select.int detach sum.dim_IntList
+    add.Tensor sub.Tensor mul.Tensor div.Tensor pow.Tensor_Scalar neg sqrt rsqrt tanh sigmoid relu clone exp log abs
+    mm bmm addmm t transpose.int permute unsqueeze select.int detach sum.dim_IntList mean.dim cat stack
+    split.Tensor unsafe_split.Tensor unbind.int squeeze.dim embedding convolution native_layer_norm native_batch_norm
+    _softmax _log_softmax _softmax_backward_data _log_softmax_backward_data
 """
 _METHODS = """
-    add_.Tensor sub_.Tensor mul_.Tensor div_.Tensor lerp_.Scalar addcmul_ addcdiv_ view expand
+    add_.Tensor sub_.Tensor mul_.Tensor div_.Tensor lerp_.Scalar addcmul_ addcdiv_ view expand sigmoid_ tanh_ relu_
 """
 
 
