@@ -23,15 +23,20 @@ _USER, _LIBRARY = Owner.USER, Owner.LIBRARY  # Looking up a member of an enum is
 
 def encode_site(site: Site, telling: Sequence[Frame], mode: Mode) -> bytes:
     """`telling` are those frames of the stack that it lists."""
+    return _op(site.op_type, site.graph_id, mode) + _location(*telling[:LISTED_FRAMES])
+
+
+@lru_cache(maxsize=1024)
+def _op(op_type: str, graph_id: str, mode: Mode) -> bytes:
     # TensorBoard hangs on a record that says FULL_TENSOR, so values go to a side file.
     declared = Mode.FULL_HEALTH if mode is Mode.FULL_TENSOR else mode
-    frame_ids = [str(frame.id) for frame in reversed(telling[:LISTED_FRAMES])]
-    return Execution(
-        op_type=site.op_type,
-        graph_id=site.graph_id,
-        tensor_debug_mode=declared.name,
-        code_location=CodeLocation(stack_frame_ids=frame_ids),
-    ).SerializeToString()
+    return Execution(op_type=op_type, graph_id=graph_id, tensor_debug_mode=declared.name).SerializeToString()
+
+
+@lru_cache(maxsize=1024)  # The layers of a model, and the ops on a line, list the same frames.
+def _location(*frames: Frame) -> bytes:
+    frame_ids = [str(frame.id) for frame in reversed(frames)]
+    return Execution(code_location=CodeLocation(stack_frame_ids=frame_ids)).SerializeToString()
 
 
 def telling_frames(own_frames: Sequence[Frame], of_outer: Sequence[Frame]) -> list[Frame]:

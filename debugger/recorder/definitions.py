@@ -32,7 +32,7 @@ class Definitions:
         return self.text(text), constant_kinds(arguments) if "NaN" in text or "Infinity" in text else 0
 
     def call_with(self, site: Site, arguments: Text, constants: int) -> Call:
-        operation = Operation(common_name(site.op_type), site.phase == "backward", constants)
+        operation = _operation(site.op_type, site.phase, constants)
         return Call(site, arguments, operation, operation.name in FINITENESS_TESTS)
 
     def _new_text(self, text: str) -> Text:
@@ -41,3 +41,8 @@ class Definitions:
     def _new_site(self, *fields: Any) -> Site:
         """It takes the fields of a `Site` that follow the id."""
         return Site(next(self.ids), *fields)
+
+
+@lru_cache(maxsize=1 << 12)
+def _operation(op_type: str, phase: str, constants: int) -> Operation:
+    return Operation(common_name(op_type), phase == "backward", constants)

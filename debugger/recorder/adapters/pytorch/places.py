@@ -1,6 +1,6 @@
 """What a stack says about the op at its end, judging by the PyTorch code that it passes through."""
 
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from eagerdbg.log.entries import Frame, Stack
@@ -25,6 +25,7 @@ class Place(NamedTuple):
 class Places:
     def __init__(self) -> None:
         self._known: dict[Stack | None, Place] = {None: Place()}
+        self._entered = lru_cache(maxsize=1 << 12)(_entered)  # Many stacks share each frame.
 
     def of(self, stack: Stack) -> Place:
         unknown: list[Stack] = []
@@ -34,7 +35,7 @@ class Places:
             link = link.outer
         place = self._known[link]
         for link in reversed(unknown):
-            place = self._known[link] = reduce(_entered, link.own_frames, place)
+            place = self._known[link] = reduce(self._entered, link.own_frames, place)
         return place
 
 
