@@ -60,7 +60,7 @@ class Calls:
         if context not in self._sites:
             self._sites[context] = self._describe(Context(*context), node)
         site, observer = self._sites[context]
-        arguments = self._arguments(context[0], signature, keywords, repr(signature))
+        arguments = self._arguments(context[0], signature, keywords)
         call = self._recorder.definitions.call_with(site, *arguments)
         self.known[key] = call, observer
         self._variants[site] += 1
@@ -71,10 +71,7 @@ class Calls:
                 self.known.pop(passing.popleft(), None)
         return call, observer
 
-    def _describe_arguments(
-        self, op: Op, signature: tuple[Any, ...], keywords: tuple[str, ...], spelling: str
-    ) -> tuple[Text, int]:
-        """`spelling` makes the cache tell 1 from 1.0, and 0.0 from -0.0."""
+    def _describe_arguments(self, op: Op, signature: tuple[Any, ...], keywords: tuple[str, ...]) -> tuple[Text, int]:
         return self._recorder.definitions.arguments(name_arguments(op, signature, keywords))
 
     def _describe(self, context: Context, node: Any) -> tuple[Site, Observer | None]:
