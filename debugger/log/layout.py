@@ -17,6 +17,7 @@ NEG_INF = 4
 INF = POS_INF | NEG_INF
 NONFINITE = NAN | INF
 CHECKED = 8  # The three flags above are known.
+HEALTH = CHECKED | NONFINITE
 VIEW = 16  # It shares the storage of an operand, and the op computed nothing.
 WRITTEN = 32  # The op wrote it in place.
 BLANK = 64  # Allocated, and not yet written.

@@ -17,7 +17,7 @@ from eagerdbg.log.code import Code, ReadLines, valid_text
 from eagerdbg.log.entries import Detail, Frame, Site, Spec, Stack, Tensor, Text
 from eagerdbg.log.executions import Batch, encode_batches
 from eagerdbg.log.framing import frame
-from eagerdbg.log.layout import CHECKED, MAX_COUNT, NONFINITE, NOTE_PACKERS, NOTE_TABLES, OUTPUT, row_codes
+from eagerdbg.log.layout import CHECKED, HEALTH, MAX_COUNT, NOTE_PACKERS, NOTE_TABLES, OUTPUT, row_codes
 from eagerdbg.log.streams import Streams
 from eagerdbg.modes import Mode
 from eagerdbg.protos import debug_event_pb2 as events
@@ -29,7 +29,6 @@ _REMEMBERED_SPECS = 1 << 15
 
 _GATHERED_AT_ONCE = 1 << 8  # Executions.
 _TYPICAL_RECORD_BYTES = 200
-_HEALTH = CHECKED | NONFINITE
 _pack_output = struct.Struct("<" + row_codes(OUTPUT)).pack
 
 
@@ -103,7 +102,7 @@ class Writer:
                 [_pack_output(each.storage, each.norm, each.spec.id, each.flags) for each in results]
             ),
             encoded_summaries=[
-                (each.flags & _HEALTH == CHECKED and each.detail is None and finite_outputs.get(each.spec.id))
+                (each.flags & HEALTH == CHECKED and each.detail is None and finite_outputs.get(each.spec.id))
                 or self._encode_summary(each)
                 for each in results
             ],

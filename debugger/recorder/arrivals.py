@@ -28,6 +28,7 @@ class Arrivals:
         parents = self.origins(tensor, value) if arrival is Arrival.ENTERED else home.contents
         recorder.backlog.commit_seen(Seen(value, at, arrival, parents))
         if arrival is Arrival.CHANGED:
+            home.forget()  # So may any other part have.
             self._storages.overwrite(value)
         elif not home.contents or (spec.covers_storage and home.blank is None):
             home.contents = (value,)
@@ -40,7 +41,7 @@ class Arrivals:
         """Where bad data came from, if that was NumPy and NumPy is being recorded too."""
         find = self._recorder.find_origins
         is_bad = value.flags & NONFINITE and not value.flags & MASK
-        if find is None or not is_bad or getattr(self._backend, "is_numpy", False):
+        if find is None or not is_bad or self._backend.is_numpy:
             return ()
         array = self._backend.to_numpy(tensor)
         return () if array is None else find(array)

@@ -11,6 +11,8 @@ from eagerdbg.recorder.values import Measure, Value, Window
 class Backend(Protocol):
     """How to look at one framework's tensors. No method may change a tensor or keep one."""
 
+    is_numpy: bool = False
+
     def locate(self, tensor: Any) -> tuple[Any, Window]:
         """The buffer that it lives in, which must allow weak references, and its window on that buffer."""
 
@@ -25,6 +27,14 @@ class Backend(Protocol):
 
     def to_numpy(self, tensor: Any) -> NDArray[Any] | None:
         """Its elements, valid until the program's next op."""
+
+    def flatten(self, tensor: Any) -> NDArray[Any] | None:
+        """Its elements in any order and shape. It has just been measured, so nothing needs checking."""
+        return self.to_numpy(tensor)
+
+    def may_overlap(self, window: Window, other: Window) -> bool:
+        """Whether two windows on one buffer may share an element."""
+        return True
 
     def rebuild(self, buffer: Any, window: Window) -> Any:
         """A tensor for a window that `locate` gave, or None."""

@@ -7,10 +7,10 @@ from typing import Any
 
 from eagerdbg.blame import Source
 from eagerdbg.log.layout import (
-    CHECKED,
     HAS_GRADIENTS,
     HAS_LOSS,
     HAS_SCALE,
+    HEALTH,
     MASK,
     NONFINITE,
     NOTE_PACKERS,
@@ -141,7 +141,7 @@ class Journal:
         if flags & PENDING:
             for value in outputs:
                 if value.flags & INHERITS:
-                    value.flags = value.flags & ~(PENDING | INHERITS) | inputs[0].flags & (CHECKED | NONFINITE)
+                    value.flags = value.flags & ~(PENDING | INHERITS) | inputs[0].flags & HEALTH
                     value.norm = inputs[0].norm
             if any(value.flags & PENDING for value in outputs):
                 return False

@@ -12,6 +12,7 @@ from eagerdbg.recorder.summaries import UNKNOWN, summarise
 from eagerdbg.recorder.values import MeasuredSpec, Storage, Value, Window
 
 MAX_CONTENTS = 64
+_MAX_NEIGHBOURS = 8  # Of more, it is cheaper to look again at those that are used.
 _MAX_SPECS = 1 << 14
 
 
@@ -58,18 +59,26 @@ class Storages:
         return Value(0, home.id, spec, *summary, home, window)
 
     def overwrite(self, value: Value) -> None:
-        """The value has been written into its storage, which outdates the others there."""
+        """The value has been written into its storage, which outdates those that it overlaps."""
         home = value.home
-        home.main, home.others = value, None
         if value.spec.covers_storage:
-            home.contents, home.blank = (value,), None
+            home.main, home.others, home.contents, home.blank = value, None, (value,), None
             return
+        home.main, home.others = value, self._untouched_by(value)
         contents = [*home.contents, value]
         if len(contents) > MAX_CONTENTS:  # Forget the oldest finite write: it cannot be to blame.
             del contents[next((i for i, old in enumerate(contents) if i and not old.flags & NONFINITE), 1)]
         home.contents = tuple(contents)
         if home.blank:
             home.blank = self._backend.fingerprint(home())
+
+    def _untouched_by(self, written: Value) -> dict[Window, Value] | None:
+        """The gates of a recurrent cell are parts of one tensor, and each is written in place."""
+        home, may_overlap = written.home, self._backend.may_overlap
+        if home.main is None or not home.others or len(home.others) > _MAX_NEIGHBOURS or home.blank is not None:
+            return None
+        parts = [value for value in (home.main, *home.others.values()) if not value.spec.covers_storage]
+        return {value.window: value for value in parts if not may_overlap(value.window, written.window)}
 
     def resized(self, tensor: Any) -> None:
         """Call this before recording an op that may have changed the size of the tensor's storage."""

@@ -1,6 +1,8 @@
 """The thorough summary of an array, for when one cheap reduction is not enough."""
 
 import math
+import sys
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from eagerdbg.log.layout import CHECKED, MASK, NAN, NEG_INF, POS_INF
 Summary = tuple[int, float, Detail | None]  # flags, norm, detail
 UNKNOWN: Summary = (0, math.nan, None)
 
+vdot = getattr(np.vdot, "__wrapped__", np.vdot)  # Unlike `dot`, it does not warn of overflow.
+
 
 def summarise(array: NDArray[Any], profile: bool = False, entering: bool = False) -> Summary:
     """A tensor that is `entering` the recording also gets a digest, and may be recognised as a mask."""
@@ -23,7 +27,7 @@ def summarise(array: NDArray[Any], profile: bool = False, entering: bool = False
     with np.errstate(all="ignore"):
         numbers = _real_numbers(array)
         norm = euclidean_norm(numbers)
-        counts = Counts() if math.isfinite(norm) else _count(array)
+        counts = Counts() if math.isfinite(norm) else Counts(*_count(array))
         flags = CHECKED | flags_of(counts)
         if any(counts) and (profile or entering):
             numbers = numbers[np.isfinite(numbers)]
@@ -39,10 +43,18 @@ def summarise(array: NDArray[Any], profile: bool = False, entering: bool = False
         )
 
 
-def summarise_nans(array: NDArray[Any] | None) -> Summary | None:
-    """A shorter way for an array whose norm is NaN. In a run that has gone bad, that is nearly all of them."""
-    counts = Counts() if array is None else _count(array)
-    return (CHECKED | flags_of(counts), math.nan, Detail(counts)) if counts.nan else None
+def look_closer(elements: NDArray[Any], norm: float) -> Summary | None:
+    """The summary of real numbers whose quick norm is not finite. In a run that has gone bad, that is nearly all."""
+    if norm == math.inf and math.isfinite(norm := _norm_of_huge(elements)):
+        return CHECKED, norm, None
+    flags, detail = _health(_count(elements))
+    return None if flags == CHECKED else (flags, norm, detail)
+
+
+@lru_cache(maxsize=1024)
+def _health(counts: tuple[int, int, int]) -> tuple[int, Detail]:
+    named = Counts(*counts)
+    return CHECKED | flags_of(named), Detail(named)
 
 
 def flags_of(counts: Counts) -> int:
@@ -54,15 +66,24 @@ def digest(array: NDArray[Any]) -> int:
     return xxhash.xxh3_64_intdigest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
+def quick_norm(array: NDArray[Any]) -> float:
+    """In one pass, so it overflows where the squares do."""
+    flat = array.ravel("K")
+    return math.sqrt(vdot(flat, flat))
+
+
 def euclidean_norm(numbers: NDArray[Any]) -> float:
     """Finite unless an element is not: the squares may overflow where the numbers do not."""
-    squares = float(np.vdot(numbers, numbers))
-    if squares != math.inf:
-        return math.sqrt(squares)
-    largest = max(float(numbers.max()), -float(numbers.min()))
-    if largest == math.inf:
-        return math.inf
-    return min(largest * euclidean_norm(numbers / largest), float(np.finfo(np.float64).max))
+    norm = quick_norm(numbers)
+    return _norm_of_huge(numbers) if norm == math.inf else norm
+
+
+def _norm_of_huge(numbers: NDArray[Any]) -> float:
+    """Scaling by a power of two is exact, and this one leaves room for the squares of any finite numbers."""
+    scale = 2.0 ** -(min(np.finfo(numbers.dtype).maxexp, sys.float_info.max_exp) * 2 // 3)
+    with np.errstate(all="ignore"):
+        scaled = quick_norm(numbers * scale)
+    return scaled if scaled == math.inf else min(scaled / scale, sys.float_info.max)
 
 
 def _real_numbers(array: NDArray[Any]) -> NDArray[Any]:
@@ -74,13 +95,14 @@ def _real_numbers(array: NDArray[Any]) -> NDArray[Any]:
     return flat.astype(np.float64)
 
 
-def _count(array: NDArray[Any]) -> Counts:
+def _count(array: NDArray[Any]) -> tuple[int, int, int]:
+    """The fields of `Counts`."""
     nan = int(np.count_nonzero(np.isnan(array)))
     if nan == array.size:
-        return Counts(nan)
+        return nan, 0, 0
     if array.dtype.kind == "c":
-        return Counts(nan, int(np.count_nonzero(np.isinf(array) & ~np.isnan(array))))
-    return Counts(nan, int(np.count_nonzero(array == math.inf)), int(np.count_nonzero(array == -math.inf)))
+        return nan, int(np.count_nonzero(np.isinf(array) & ~np.isnan(array))), 0
+    return nan, int(np.count_nonzero(array == math.inf)), int(np.count_nonzero(array == -math.inf))
 
 
 def _profile(finite: NDArray[Any]) -> Profile:

@@ -8,7 +8,19 @@ from functools import partial
 from typing import Any
 
 from eagerdbg.log.entries import Detail, Spec, Stack, Text
-from eagerdbg.log.layout import BLANK, CHECKED, MASK, MAX_OPERANDS, NEG_INF, NONFINITE, VIEW, WRITTEN, Arrival, Role
+from eagerdbg.log.layout import (
+    BLANK,
+    CHECKED,
+    HEALTH,
+    MASK,
+    MAX_OPERANDS,
+    NEG_INF,
+    NONFINITE,
+    VIEW,
+    WRITTEN,
+    Arrival,
+    Role,
+)
 from eagerdbg.modes import Mode
 from eagerdbg.recorder.arrivals import Arrivals
 from eagerdbg.recorder.backend import Backend, Deferral
@@ -16,7 +28,7 @@ from eagerdbg.recorder.events import Call, Digest, Execution, Kept
 from eagerdbg.recorder.faults import Faults, Held
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.storages import MAX_CONTENTS, Storages
-from eagerdbg.recorder.summaries import digest, summarise_nans
+from eagerdbg.recorder.summaries import digest, look_closer
 from eagerdbg.recorder.values import INHERITS, PENDING, SUSPECT, MeasuredSpec, Storage, Value, Window
 
 
@@ -29,7 +41,6 @@ class Effect(Enum):
 
 
 _COMPUTES, _VIEWS = Effect.COMPUTES, Effect.VIEWS  # Looking up a member of an enum is slow.
-_HEALTH = CHECKED | NONFINITE
 
 
 class Tensors:
@@ -177,7 +188,8 @@ class Tensors:
             norm = measure(tensor)
             if norm - norm == 0:
                 return Value(0, home.id, spec, CHECKED, norm, None, home, window)
-            if math.isnan(norm) and (summary := summarise_nans(self.backend.to_numpy(tensor))):
+            elements = self.backend.flatten(tensor)
+            if elements is not None and (summary := look_closer(elements, norm)):
                 return Value(0, home.id, spec, *summary, home, window)
         return self.storages.summarised(tensor, home, window, spec)
 
@@ -194,7 +206,7 @@ class Tensors:
         else:
             detail = base.detail and self._detail_of_view(tensor, spec, base.spec, base.detail)
             norm = base.norm if whole else math.nan
-            value = Value(0, home.id, spec, flags & _HEALTH | VIEW, norm, detail, home, window)
+            value = Value(0, home.id, spec, flags & HEALTH | VIEW, norm, detail, home, window)
         # A view of the very same window cannot be told from its base later on, and the base is the better known.
         if window != base.window or home.find(window) is not base:
             home.remember(value)

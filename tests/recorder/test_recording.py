@@ -158,6 +158,34 @@ def test_a_write_through_a_view_reaches_its_base(trace):
     assert operand["first_seen"]["parents"] == made.output_tensor_ids + written.output_tensor_ids
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_a_result_with_gaps_is_measured_without_them(trace, dtype):
+    whole = torch.full((3, 8), torch.nan, dtype=dtype)
+    with eagerdbg.record(trace):
+        whole[:, 2:5].fill_(2)
+    [result] = eagerdbg.open(trace).show(1).results
+    assert (result["health"], result["norm"]) == ("finite", 6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_write_to_one_part_outdates_just_the_parts_that_it_overlaps(trace, seed):
+    random = np.random.default_rng(seed)
+    boxes = [tuple(slice(start, start + 3) for start in random.integers(0, 6, 2)) for _ in range(4)]
+    covered = [set(np.arange(64).reshape(8, 8)[box].flat) for box in boxes]
+    with eagerdbg.record(trace):
+        whole = torch.zeros(8, 8)
+        parts = [whole[box] for box in boxes]
+        parts[0].log_()
+        for part in parts[1:]:
+            part.sum()
+    run = eagerdbg.open(trace)
+    for elements, total in zip(covered[1:], run.query(op="sum"), strict=True):
+        [operand] = run.show(total.index).operands
+        assert operand.get("neg_inf", 0) == len(elements & covered[0])
+        if elements != covered[0]:
+            assert bool(operand.get("first_seen")) == bool(elements & covered[0])
+
+
 def test_a_write_that_dispatches_no_op_is_found_before_an_op_takes_the_blame(trace):
     with eagerdbg.record(trace):
         x = torch.ones(3)
@@ -181,7 +209,7 @@ def test_a_site_says_whether_its_op_joined_the_graph(trace):
 def test_arguments_that_are_equal_and_not_the_same_stay_apart(trace):
     x = torch.ones(2, dtype=torch.int64)
     with eagerdbg.record(trace):
-        _ = x * 0, x * 0.0, x * -0.0, x * False
+        _ = [x * zero for zero in (0, 0.0, -0.0, False)]
     run = eagerdbg.open(trace)
     assert [repr(run.show(index).arguments["other"]) for index in range(4)] == ["0", "0.0", "-0.0", "False"]
 

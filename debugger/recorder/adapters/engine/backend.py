@@ -12,7 +12,9 @@ import numpy as np
 
 from eagerdbg.engine.observe import Cell
 from eagerdbg.engine.shapes import Array
-from eagerdbg.recorder.adapters.arrays import Layout, layout_of, quick_norm
+from eagerdbg.recorder.adapters.arrays import Layout, layout_of
+from eagerdbg.recorder.backend import Backend
+from eagerdbg.recorder.summaries import quick_norm
 from eagerdbg.recorder.values import Measure, Window
 
 CPU = "cpu"
@@ -59,7 +61,7 @@ def _tag(cell: Cell, buffer: Buffer, number: int) -> tuple[Buffer, Window]:
     return tag
 
 
-class EngineBackend:
+class EngineBackend(Backend):
     def locate(self, cell: Cell) -> tuple[Buffer, Window]:
         return cell.tag or tag_owner(cell)
 

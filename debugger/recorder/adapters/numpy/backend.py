@@ -10,7 +10,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from eagerdbg.recorder.adapters.arrays import Layout, layout_of, quick_norm
+from eagerdbg.recorder.adapters.arrays import Layout, layout_of
+from eagerdbg.recorder.backend import Backend
+from eagerdbg.recorder.summaries import quick_norm
 from eagerdbg.recorder.values import Measure, Window
 
 SCALARS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
@@ -52,7 +54,7 @@ class _Scalar:
         return self.value
 
 
-class NumpyBackend:
+class NumpyBackend(Backend):
     is_numpy = True
 
     def __init__(self) -> None:

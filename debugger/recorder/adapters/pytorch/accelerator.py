@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import torch
 
 from eagerdbg.log.layout import CHECKED, NAN, NEG_INF, POS_INF
-from eagerdbg.recorder.adapters.pytorch.backend import is_backed, is_strided, is_wrapper, unobserved
+from eagerdbg.recorder.adapters.pytorch.backend import is_backed, is_strided, is_wrapper
+from eagerdbg.recorder.adapters.pytorch.guards import unobserved
 from eagerdbg.recorder.patches import replace_attribute
 from eagerdbg.recorder.values import PENDING, Value
 

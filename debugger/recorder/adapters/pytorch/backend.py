@@ -1,11 +1,6 @@
-"""Reads PyTorch tensors without leaving a mark on them.
-
-`Tensor.numpy()` would make a storage non-resizable for good, so CPU memory is read through its address.
-"""
+"""Reads PyTorch tensors without leaving a mark on them."""
 
 import ctypes
-import math
-import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -14,26 +9,13 @@ import torch
 import xxhash
 from numpy.typing import NDArray
 
-from eagerdbg.recorder.adapters.arrays import quick_norm, vdot
+from eagerdbg.recorder.adapters.pytorch.guards import unobserved
+from eagerdbg.recorder.adapters.pytorch.memory import BASE, MEMORY, NUMPY_DTYPES, array_over, windows_may_overlap
+from eagerdbg.recorder.adapters.pytorch.norms import norm_for
+from eagerdbg.recorder.backend import Backend
 from eagerdbg.recorder.values import Measure, Window
 
-# All of memory as one buffer, so that NumPy can look at an address in one cheap call.
-_BASE = 64
-_MEMORY: Any = (ctypes.c_char * (sys.maxsize - _BASE)).from_address(_BASE)
-
-_SHARED = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
-_NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in _SHARED.split()}
-_LONE_ELEMENTS: dict[Any, Any] = {
-    torch.float32: ctypes.c_float,
-    torch.float64: ctypes.c_double,
-    torch.int64: ctypes.c_int64,
-    torch.bool: ctypes.c_bool,
-}
 _FINGERPRINT_BYTES = 4096
-_PARALLEL_ELEMENTS = 1 << 18  # From here on, PyTorch's threads beat NumPy's one.
-_OPENBLAS_THREADS_FROM = 10_000  # Elements of float64. Its threads would then spin against PyTorch's.
-_HALF_WORD = np.uint32(16)
-_KEPT_ADDRESSES = 32
 _OPAQUE = "opaque"
 _CPU = torch.device("cpu")
 _DISPATCHES_TO_PYTHON = torch._C.DispatchKey.Python
@@ -48,7 +30,7 @@ def is_wrapper(tensor: Any) -> bool:
     return type(tensor) is not torch.Tensor and bool(torch._C._dispatch_keys(tensor).has(_DISPATCHES_TO_PYTHON))
 
 
-class TorchBackend:
+class TorchBackend(Backend):
     def __init__(self, on_complex: Callable[[], None]) -> None:
         self._on_complex = on_complex
 
@@ -75,22 +57,7 @@ class TorchBackend:
         return dtype_name(dtype), tuple(shape), () if strides is _OPAQUE else strides, tensor.element_size()
 
     def measure_for(self, tensor: Any) -> Measure | None:
-        if not (tensor.is_cpu and is_strided(tensor) and torch._C._has_storage(tensor)):
-            return None
-        if not tensor.numel():
-            return (lambda tensor: 0.0) if tensor.is_floating_point() else None
-        if tensor.numel() == 1:
-            return _lone_element(_LONE_ELEMENTS[tensor.dtype]) if tensor.dtype in _LONE_ELEMENTS else None
-        if not tensor.is_floating_point():
-            return None
-        many, is_dense = _PARALLEL_ELEMENTS if torch.get_num_threads() > 1 else math.inf, _is_dense(tensor)
-        if tensor.dtype is torch.bfloat16 and is_dense and tensor.numel() < many:
-            return _norm_of_bfloat16(tensor.numel())
-        if tensor.dtype not in (torch.float32, torch.float64) or not is_dense:
-            return _norm_by_copy if tensor.element_size() > 1 else None
-        if tensor.numel() >= (many if tensor.dtype is torch.float32 else _OPENBLAS_THREADS_FROM):
-            return _norm_by_torch
-        return _norm_by_numpy(_NUMPY_DTYPES[tensor.dtype], tensor.numel())
+        return norm_for(tensor) if tensor.is_cpu and is_strided(tensor) and torch._C._has_storage(tensor) else None
 
     def to_numpy(self, tensor: Any) -> NDArray[Any] | None:
         if tensor.is_meta or is_wrapper(tensor):
@@ -98,16 +65,25 @@ class TorchBackend:
         if is_strided(tensor):
             if not is_backed(tensor):
                 return None
-            if tensor.is_cpu and tensor.dtype in _NUMPY_DTYPES and not (tensor.is_conj() or tensor.is_neg()):
-                return _window(tensor)
+            if tensor.is_cpu and tensor.dtype in NUMPY_DTYPES and not (tensor.is_conj() or tensor.is_neg()):
+                return array_over(tensor)
         try:
             with unobserved():
                 plain = _elements(tensor).resolve_conj().resolve_neg().cpu()
-                if plain.dtype not in _NUMPY_DTYPES:
+                if plain.dtype not in NUMPY_DTYPES:
                     plain = plain.to(_wider_dtype(plain))
-                return _window(plain).copy()
+                return array_over(plain).copy()
         except RuntimeError:  # A packed dtype that cannot be converted.
             return None
+
+    def flatten(self, tensor: Any) -> NDArray[Any] | None:
+        address, dtype = tensor.data_ptr(), NUMPY_DTYPES.get(tensor.dtype)
+        if address and dtype is not None and tensor.is_contiguous() and not tensor.is_neg():
+            return np.frombuffer(MEMORY, dtype, tensor.numel(), address - BASE)
+        return self.to_numpy(tensor)
+
+    def may_overlap(self, window: Any, other: Any) -> bool:
+        return _OPAQUE in window[1] or _OPAQUE in other[1] or windows_may_overlap(window, other)
 
     def rebuild(self, buffer: Any, window: Window) -> Any:
         form: Any = window[1]
@@ -115,7 +91,7 @@ class TorchBackend:
         if (
             strides is _OPAQUE
             or buffer.device.type == "meta"
-            or (not dtype.is_floating_point and dtype not in _NUMPY_DTYPES)
+            or (not dtype.is_floating_point and dtype not in NUMPY_DTYPES)
         ):
             return None
         if _extent(window[0], shape, strides) * dtype.itemsize > buffer.nbytes():
@@ -131,95 +107,8 @@ class TorchBackend:
         return xxhash.xxh3_64_intdigest(ends)
 
 
-class unobserved:
-    """Our own ops must reach neither a mode, a subclass nor autograd."""
-
-    def __enter__(self) -> None:
-        self._guards = (
-            torch._C._DisableTorchDispatch(),
-            torch._C.DisableTorchFunction(),
-            torch._C._AutoDispatchBelowAutograd(),
-        )
-        for guard in self._guards:
-            guard.__enter__()
-
-    def __exit__(self, *error: object) -> None:
-        for guard in reversed(self._guards):
-            guard.__exit__(None, None, None)
-
-
-def _lone_element(kind: Any) -> Measure:
-    def value(tensor: Any) -> float:
-        address = tensor.data_ptr()
-        return float(kind.from_address(address).value) if address else math.nan
-
-    return value
-
-
-def _norm_by_numpy(dtype: np.dtype[Any], count: int) -> Measure:
-    arrays: dict[int, NDArray[Any]] = {}  # By address, as the allocator uses the same ones again and again.
-
-    def norm(tensor: Any) -> float:
-        address = tensor.data_ptr()
-        elements = arrays.get(address)
-        if elements is None:
-            if not address:
-                return math.nan
-            if len(arrays) >= _KEPT_ADDRESSES:
-                arrays.clear()
-            elements = arrays[address] = np.frombuffer(_MEMORY, dtype, count, address - _BASE)
-        return math.sqrt(vdot(elements, elements))
-
-    return norm
-
-
-def _norm_of_bfloat16(count: int) -> Measure:
-    """A bfloat16 is the upper half of a float32."""
-
-    def norm(tensor: Any) -> float:
-        address = tensor.data_ptr()
-        if not address:
-            return math.nan
-        bits = np.frombuffer(_MEMORY, np.uint16, count, address - _BASE).astype(np.uint32)
-        bits <<= _HALF_WORD
-        return quick_norm(bits.view(np.float32))
-
-    return norm
-
-
-def _norm_by_torch(tensor: Any) -> float:
-    with unobserved():
-        flat = tensor.as_strided((tensor.numel(),), (1,))
-        return math.sqrt(torch.dot(flat, flat).item())
-
-
-def _norm_by_copy(tensor: Any) -> float:
-    with unobserved():
-        wide = tensor.to(torch.float64 if tensor.dtype is torch.float64 else torch.float32, copy=True)
-        flat = wide.as_strided((wide.numel(),), (1,))
-        return math.sqrt(torch.dot(flat, flat).item())
-
-
-def _window(tensor: Any) -> NDArray[Any]:
-    dtype = _NUMPY_DTYPES[tensor.dtype]
-    if not tensor.numel():
-        return np.empty(tensor.size(), dtype)
-    strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]
-    return np.ndarray(tensor.shape, dtype, _MEMORY, tensor.data_ptr() - _BASE, strides)
-
-
 def is_strided(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
-
-
-def _is_dense(tensor: Any) -> bool:
-    """Whether its elements fill one stretch of memory, in whatever order."""
-    expected = 1
-    for stride, length in sorted(zip(tensor.stride(), tensor.size(), strict=True)):
-        if length > 1 and stride != expected:
-            return False
-        expected *= length
-    return True
 
 
 def _extent(offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> int:

@@ -28,6 +28,23 @@ def never_compiled_itself(function: Function) -> Function:
     return function
 
 
+class unobserved:
+    """Our own ops must reach neither a mode, a subclass nor autograd."""
+
+    def __enter__(self) -> None:
+        self._guards = (
+            torch._C._DisableTorchDispatch(),
+            torch._C.DisableTorchFunction(),
+            torch._C._AutoDispatchBelowAutograd(),
+        )
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)
+
+
 def shielded(recorder: Recorder, callback: Callable[..., Any]) -> Callable[..., Any]:
     """The callback, made unable to raise into the program, and left out of compiled graphs."""
 

@@ -11,8 +11,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import Role
-from eagerdbg.recorder.adapters.pytorch.backend import unobserved
-from eagerdbg.recorder.adapters.pytorch.guards import shielded
+from eagerdbg.recorder.adapters.pytorch.guards import shielded, unobserved
 from eagerdbg.recorder.adapters.pytorch.members import local_tensor, local_tensors_in
 from eagerdbg.recorder.tensors import Tensors
 

@@ -14,7 +14,9 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core
 from tensorflow.python.framework.ops import EagerTensor
 
-from eagerdbg.recorder.adapters.arrays import Layout, quick_norm
+from eagerdbg.recorder.adapters.arrays import Layout
+from eagerdbg.recorder.backend import Backend
+from eagerdbg.recorder.summaries import quick_norm
 from eagerdbg.recorder.values import Measure, Window
 
 _RESOURCE = tf.resource.as_datatype_enum
@@ -68,7 +70,7 @@ class _Known(weakref.ref[Any]):
     location: tuple[_Buffer, Window]
 
 
-class TensorflowBackend:
+class TensorflowBackend(Backend):
     def __init__(self) -> None:
         self._known: dict[int, _Known] = {}
         self._snapshots: dict[int, Any] = {}  # By the id of the handle.
