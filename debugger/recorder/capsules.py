@@ -1,12 +1,13 @@
 """Copies the values around an op that made a NaN or an infinity, while they still exist."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eagerdbg.recorder.events import Capsule, Execution, Kept
+from eagerdbg.recorder.events import OUTPUTS, Capsule, Execution, Kept
 from eagerdbg.recorder.values import Value
 
 MAX_ELEMENTS = 1 << 20  # Of one tensor. A larger one is cut down to a box around the first bad element.
@@ -59,9 +60,15 @@ def _cut(value: Value, array: Array, box: list[slice], result_shape: Sequence[in
 
 
 def ancestors(values: Iterable[Value], history: Sequence[Execution]) -> Iterator[Value]:
-    """The values that these were computed from, nearest first."""
+    """The values that these were computed from, nearest first. A harmless infinity may ask for them in every step."""
     wanted = set(values)
+    first_id = next((execution[OUTPUTS][0].id for execution in history if execution[OUTPUTS]), 0)
+
+    oldest = min((value.id for value in wanted if value.id >= first_id), default=math.inf)
     for _, _, _, _, _, inputs, outputs, _ in reversed(history):
+        if outputs and outputs[-1].id < oldest:  # Ids rise with the executions.
+            return
         if not wanted.isdisjoint(outputs):
             yield from (value for value in dict.fromkeys(inputs) if value not in wanted)
             wanted.update(inputs)
+            oldest = min([oldest, *(value.id for value in inputs if value.id >= first_id)])
