@@ -38,7 +38,8 @@ class Code:
         return frame.id
 
     def _define_file(self, path: str, lines: Sequence[str]) -> None:
-        source = SourceFile(file_path=path, lines=[valid_text(line.rstrip("\r\n")) for line in lines])
+        text = valid_text("\n".join([line.rstrip("\r\n") for line in lines]))
+        source = SourceFile(file_path=path, lines=text.split("\n") if lines else [])
         self._streams.add_event("source_files", DebugEvent(source_file=source))
         self._files[path] = len(self._files)
 

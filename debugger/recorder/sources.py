@@ -22,6 +22,7 @@ class Sources:
     def __init__(self) -> None:
         self.lines = lru_cache(maxsize=256)(self._read_lines)
         self._snapshots: dict[str, _Snapshot] = {}
+        self._paths_met: set[str] = set()
         self._module_count = 0
 
     def keep_new_modules(self) -> None:
@@ -33,9 +34,14 @@ class Sources:
             # Any other way of asking would wake a lazy module.
             variables = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
             path = variables.get("__file__")
-            if isinstance(path, str) and path not in self._snapshots and _may_be_edited(path):
-                with suppress(OSError):
-                    self._snapshots[path] = _Snapshot(variables, variables.get("__spec__"), Path(path).read_bytes())
+            if isinstance(path, str) and path not in self._paths_met:
+                self._paths_met.add(path)
+                self._keep(path, variables)
+
+    def _keep(self, path: str, variables: dict[str, Any]) -> None:
+        if _may_be_edited(path):
+            with suppress(OSError):
+                self._snapshots[path] = _Snapshot(variables, variables.get("__spec__"), Path(path).read_bytes())
 
     def _read_lines(self, path: str) -> list[str]:
         self.keep_new_modules()

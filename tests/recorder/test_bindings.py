@@ -25,7 +25,6 @@ CASES = {
     "cat stack": [([X, X],), ([X], -1)],
     "split.Tensor unsafe_split.Tensor": [(X, 1), (X, 1, 1)],
     "embedding": [(X, torch.tensor([0])), (X, torch.tensor([0]), 1, True)],
-    "convolution": [(X[None], X[..., None], None, [1], [0], [1], False, [0], 1)],
     "native_layer_norm": [(X, [2], None, None, 1e-5), (X, [2], X[0], X[1], 1e-5)],
     "native_batch_norm": [(X, None, None, None, None, True, 0.1, 1e-5), (X, *X, *X, False, 0.1, 1e-5)],
     "_softmax _log_softmax": [(X, -1, False)],

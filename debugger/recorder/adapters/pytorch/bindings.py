@@ -1,7 +1,8 @@
 """The quickest way to run an op from Python.
 
 An overload's own entry converts its arguments by interpreting its schema. The bindings in `torch` are compiled, but
-choose an overload by the arguments. For the common ops listed here they can only choose the same one.
+choose an overload by the arguments. For the common ops listed here they can only choose the same one. An op that is
+apt to warn, as a convolution is, stays out: its binding would put the warning on our line, and not on the program's.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import torch
 _FUNCTIONS = """
     add.Tensor sub.Tensor mul.Tensor div.Tensor pow.Tensor_Scalar neg sqrt rsqrt tanh sigmoid relu clone exp log abs
     mm bmm addmm t transpose.int permute unsqueeze select.int detach sum.dim_IntList mean.dim cat stack
-    split.Tensor unsafe_split.Tensor unbind.int squeeze.dim embedding convolution native_layer_norm native_batch_norm
+    split.Tensor unsafe_split.Tensor unbind.int squeeze.dim embedding native_layer_norm native_batch_norm
     _softmax _log_softmax _softmax_backward_data _log_softmax_backward_data
 """
 _METHODS = """
