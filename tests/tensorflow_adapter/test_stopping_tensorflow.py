@@ -13,7 +13,6 @@ import eagerdbg
 
 HERE = Path(__file__).parent
 FIT = HERE / "faults" / "custom_loss_in_fit.py"  # Its step 2 is bad.
-pytestmark = pytest.mark.filterwarnings("ignore:Even though the `tf.config")
 
 
 @pytest.fixture
@@ -35,6 +34,12 @@ def test_fit_stops_in_the_bad_step(eager, op_type, tmp_path):
     run = eagerdbg.open(tmp_path / "trace")
     assert run.explain().cause.op_type == op_type
     assert max(op.step for op in run.query()) == 2
+
+
+@pytest.mark.filterwarnings("error:Even though the `tf.config")
+def test_eager_gives_the_program_no_new_warning(tmp_path):
+    with eagerdbg.record(tmp_path / "trace", eager=True):
+        assert [int(each) for each in tf.data.Dataset.range(2).map(lambda x: x + 1)] == [1, 2]
 
 
 def test_a_bad_gradient_is_not_applied(tmp_path):

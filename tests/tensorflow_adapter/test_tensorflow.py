@@ -153,3 +153,13 @@ def test_a_program_is_unchanged(tmp_path):
     assert not any(name.startswith("numpy") for name in run.info().op_types)
     outputs = [run.trace.tensor(op.output_tensor_ids[0]) for op in run.query(op="Cast", nonfinite=True)]
     assert {"float8_e4m3fn", "float8_e5m2"} <= {tensor.spec.dtype for tensor in outputs}
+
+
+def test_a_tensorflow_that_is_only_imported_is_not_started(tmp_path):
+    source = """
+        import sys, eagerdbg
+        with eagerdbg.record(sys.argv[1]):
+            from tensorflow.python.eager import context
+        print(context.context()._physical_devices)
+    """
+    assert python(write_script(tmp_path, source), tmp_path / "trace").stdout == "None\n"

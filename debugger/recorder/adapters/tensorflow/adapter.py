@@ -1,6 +1,7 @@
 """Attaches the recorder to TensorFlow, and takes every trace of it away afterwards."""
 
 import sys
+import warnings
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -41,6 +42,8 @@ def attach(recorder: Recorder, undo: ExitStack) -> None:
     if recorder.options.eager:
         undo.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
         tf.config.run_functions_eagerly(True)
+        # This is about a setting that the program did not choose, and would end one that runs under `-W error`.
+        warnings.filterwarnings("ignore", r"Even though the `tf\.config\.experimental_run_functions_eagerly`")
     recorder.on_close.append(lambda: recorder.settings(_settings()))
 
 
@@ -76,6 +79,8 @@ def _watch_the_border(tensors: Tensors, backend: TensorflowBackend, undo: ExitSt
 def _settings() -> dict[str, object]:
     """At the end, since asking any earlier could fix what the program has yet to choose."""
     runtime = context.context()
+    if not runtime._initialized:  # It was only imported, as by TensorBoard, and asking would make it look for devices.
+        return {}
     return {
         **{name: sys.modules[name].__version__ for name in ("tensorflow", "keras") if name in sys.modules},
         "threads": runtime.intra_op_parallelism_threads or "all",
