@@ -48,6 +48,11 @@ class Breakpoints:
         self.examine_fault: Callable[[], Hit | None] = lambda: None
         self._last_steps: dict[Condition, int] = {}
 
+    @property
+    def never_met(self) -> list[str]:
+        """The conditions that no op has met, as they are typed."""
+        return [_as_typed(condition) for condition in self._conditions if condition not in self._last_steps]
+
     def after_op(self, execution: Execution, operands: Sequence[Any], results: list[Any], backend: Backend) -> None:
         index, _, step, call = execution[:4]
         for condition in self._conditions:
@@ -70,6 +75,13 @@ class Breakpoints:
     def _open(self, hit: Hit | None) -> bool:
         with self._looking_away():
             return _open_debugger(hit)
+
+
+def _as_typed(condition: Condition) -> str:
+    steps = condition.steps
+    step = steps and (steps.start if len(steps) == 1 else f"{steps.start}:{steps.stop}")
+    parts = {"op": condition.op, "module": condition.module, "step": step, "magnitude": condition.magnitude}
+    return ",".join(f"{name}={value}" for name, value in parts.items() if value is not None)
 
 
 def _holds(condition: Condition, execution: Execution, results: list[Any], backend: Backend) -> bool:

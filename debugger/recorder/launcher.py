@@ -87,8 +87,11 @@ def _find_in(folder: str, name: str) -> importlib.machinery.ModuleSpec | None:
     return finder.find_spec(name) if finder else None
 
 
-def launch(program: Program, recording: Recording, report: Callable[[Recording], None]) -> int:
-    """Return the exit status. The recording ends, and is reported, after the program's threads and exit handlers."""
+def launch(program: Program, recording: Recording, report: Callable[[Recording, bool], None]) -> int:
+    """Return the exit status. The recording ends, and is reported, after the program's threads and exit handlers.
+
+    `report` is also told whether the program and its recording both came to their end without an error.
+    """
     program.prepare()
     ending = _Ending(recording.start(), report)
     atexit.register(ending.finish)
@@ -113,7 +116,7 @@ def launch(program: Program, recording: Recording, report: Callable[[Recording],
 
 
 class _Ending:
-    def __init__(self, recording: Recording, report: Callable[[Recording], None]) -> None:
+    def __init__(self, recording: Recording, report: Callable[[Recording, bool], None]) -> None:
         self.recording = recording
         self.report = report
         self.error = ""
@@ -123,12 +126,19 @@ class _Ending:
 
     def finish(self) -> None:
         if self.pid == os.getpid():
+            ended_well = not self.error and self._is_still_recording()
             self.recording.stop(self.error, self.traceback)
-            self.report(self.recording)
+            self.report(self.recording, ended_well)
         if self.interrupted:
             _flush_output()
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.raise_signal(signal.SIGINT)
+
+    def _is_still_recording(self) -> bool:
+        try:
+            return self.recording.recorder.active
+        except OSError:  # The recorder is made on first use. `stop` will say why it cannot be.
+            return False
 
 
 def _flush_output() -> None:

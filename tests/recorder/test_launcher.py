@@ -7,6 +7,8 @@ import zipfile
 import pytest
 from support import cli, cli_json, python, write_script
 
+import eagerdbg
+
 PROBE = """
     import atexit, os, pickle, sys
     class Mine: pass
@@ -137,3 +139,33 @@ def test_a_faulty_run_ends_with_its_explanation(tmp_path):
     assert "train.py:3" in done.stderr
     assert "log of 0" in done.stderr
     assert not any(b"hunter2" in path.read_bytes() for path in (tmp_path / "trace").glob("tfdbg*"))
+
+
+@pytest.mark.parametrize(
+    ("options", "ending", "healthy"),
+    [
+        ([], "", True),
+        ([], "print(np.isnan(np.sqrt(-w)).any())", True),  # Only reading the trace shows that this is harmless.
+        ([], "print(np.sqrt(-w))", False),
+        ([], "raise SystemExit('the loss is nan')", False),
+        ([], "1 / 0", False),
+        ([], "Recording.current.recorder.fail(OSError('disk full'))", False),
+        (["--mode", "shape"], "", False),
+        (["--steps", "0:2"], "", False),
+        (["--steps", "2:"], "", False),
+        (["--keep-steps", "1"], "", False),
+    ],
+)
+def test_the_report_calls_a_run_healthy_only_if_explain_does(tmp_path, options, ending, healthy):
+    source = f"""
+        import numpy as np
+        from eagerdbg.recorder.recording import Recording
+        w = np.ones(2)
+        for step in range(4):
+            grad = np.exp(w + np.array([0, -np.inf]))
+            w -= 0.01 * grad
+        {ending}
+    """
+    done = cli("run", "-o", tmp_path / "trace", *options, write_script(tmp_path, source))
+    assert ("no NaN or infinity did any harm" in done.stderr) == healthy, done.stderr
+    assert (eagerdbg.open(tmp_path / "trace").explain().verdict == "healthy") == healthy

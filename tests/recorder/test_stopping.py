@@ -109,3 +109,11 @@ def test_pdb_opens_in_the_users_frame_and_continue_goes_on_recording(tmp_path):
     assert "('at', 3, [0.0, 0.0], [0.0, 0.0])" in done.stdout
     assert "-> optimizer.zero_grad()" in done.stdout
     assert cli_json("info", tmp_path / "trace")["steps"] == 6
+
+
+def test_a_breakpoint_that_was_never_met_is_reported(tmp_path):
+    script = write_script(tmp_path, "import numpy as np; np.ones(2) + 1")
+    conditions = ["--break-on", "op=add", "--break-on", "op=add,step=3:5"]
+    done = cli("run", "-o", tmp_path / "trace", *conditions, script, stdin=subprocess.DEVNULL)
+    unmet = [line for line in done.stderr.splitlines() if "no recorded op" in line]
+    assert unmet == ["eagerdbg: no recorded op met --break-on op=add,step=3:5"]
