@@ -89,6 +89,19 @@ def test_a_window_of_steps_and_the_watch(tmp_path):
     assert watched.explain().verdict != "healthy"
 
 
+def test_a_parameter_that_went_bad_before_the_window_is_still_one(tmp_path):
+    source = """
+        import numpy as np
+        w, with_holes = np.ones(2), np.array([np.nan, 1.0])
+        for step in range(6):
+            grad = w * np.sqrt(1.0 - step)
+            with_holes -= 0.1 * grad
+            w -= 0.1 * grad
+    """
+    damage = record(tmp_path, source, "--steps", "4:5").explain().damage
+    assert (damage.what, damage.step) == ("the parameter w", 4)
+
+
 def test_a_run_stops_at_its_fault(tmp_path):
     script = write_script(tmp_path, TRAINING + "    print('end')")
     done = cli("run", "-o", tmp_path / "trace", "--stop-on-fault", script)

@@ -15,6 +15,10 @@ from eagerdbg.recorder.adapters.numpy.survey import is_users_file
 from eagerdbg.vocabulary import PYTHON_LIBRARIES
 
 _ALLOCATORS = {"empty", "empty_like", "ndarray"}
+_SET_UP_GENERATORS = {
+    "seed", "get_state", "set_state", "default_rng", "get_bit_generator", "set_bit_generator", "spawn", "jumped",
+    "advance", "generate_state",
+}  # fmt: skip
 _SHAPE_ONLY = {
     "empty_like", "zeros_like", "ones_like", "full_like", "shape", "ndim", "size",
     "T", "reshape", "ravel", "transpose", "view", "__getitem__",
@@ -40,12 +44,15 @@ class Callee:
     is_operator: bool = False  # Of arithmetic.
     short_name: str = field(init=False)
     allocates: bool = field(init=False)
+    draws: bool = field(init=False)  # It takes numbers from a random stream.
     reads: bool = field(init=False)  # False if it may look only at the shapes of its operands.
     is_simple: bool = field(init=False)  # NumPy itself computes its results.
 
     def __post_init__(self) -> None:
         self.short_name = self.name.rpartition(".")[2]
         self.allocates = self.kind is Kind.NUMPY and self.short_name in _ALLOCATORS
+        is_random = self.name.startswith("numpy.random.") and self.short_name.islower()  # The others are classes.
+        self.draws = is_random and self.short_name not in _SET_UP_GENERATORS
         self.reads = self.kind is not Kind.NUMPY or self.short_name not in _SHAPE_ONLY
         self.is_simple = self.kind is Kind.NUMPY and not self.allocates
 

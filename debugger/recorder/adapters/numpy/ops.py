@@ -132,9 +132,12 @@ class Ops:
             made = [array[key]]
         elif op.callee.kind is Kind.LIBRARY:
             written = [each for each, old in zip(operands, values, strict=True) if self.known.has_changed(each, old)]
+        elif op.callee.draws and type(result) in (int, float):
+            made = list(tensors_in(np.asarray(result)[()]))
         ran_callbacks = self.recorder.executions > op.start
         fresh = [each for each in made if self._is_new(each, op, operands, written, ran_callbacks)]
-        if fresh or written or (values and not made and op.callee.kind is Kind.LIBRARY):
+        # A draw moves its stream on even if it gives no number, as when it shuffles a list.
+        if fresh or written or op.callee.draws or (values and not made and op.callee.kind is Kind.LIBRARY):
             op.gate.stay_awake()
             if (ran_callbacks or not values) and (source := self._unlisted_source(op, fresh)):
                 operands, values = [*operands, None], [*values, source]

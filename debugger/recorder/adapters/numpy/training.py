@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from eagerdbg.log.entries import Stack, Text
 from eagerdbg.log.layout import INF, NAN, NONFINITE, Role
 from eagerdbg.recorder.adapters.numpy.backend import is_tensor
@@ -106,6 +108,7 @@ class Training(TrainingLoop):
         if is_tensor(change):
             self.watch_gradients([change])
         if not self._recorder.recording:
+            self._learn_parameter(expression, old, change)
             return None
         before = self._tensors.operand(old, stack) if is_tensor(old) else None
         step = self._tensors.operand(change, stack) if is_tensor(change) else None
@@ -119,6 +122,13 @@ class Training(TrainingLoop):
         if before is not None and step is not None:
             self._recorder.update(stack, [before], [self._gradient(step)])
         return partial(self._updated, name, stack)
+
+    def _learn_parameter(self, expression: str, old: Any, change: Any) -> None:
+        """It may be NaN by the first step that is recorded, and would then pass for data with missing values."""
+        if expression not in self._shapes:
+            arrays = self._arrays(filter(is_tensor, (old, change)))
+            if all(np.isfinite(array).all() for array in arrays):
+                self._shapes[expression] = []
 
     def _is_no_parameter(self, before: Value | None, step: Value | None, expression: str) -> bool:
         """Data with missing values and sums of log-probabilities are written in the same way."""
