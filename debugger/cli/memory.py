@@ -3,7 +3,7 @@
 import argparse
 
 from eagerdbg.cli.arguments import add_json, add_trace, whole_number
-from eagerdbg.cli.reading import open_trace, print_result
+from eagerdbg.cli.reading import open_traces, print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from eagerdbg.analysis.memory import memory
+    from eagerdbg.analysis.memory import memory_run
     from eagerdbg.render.memory import render_memory
 
-    report = memory(open_trace(arguments), arguments.step, arguments.device, arguments.top)
+    report = memory_run(open_traces(arguments.trace, arguments.rank), arguments.step, arguments.device, arguments.top)
     print_result(arguments, report.as_json(), lambda: render_memory(report, arguments.top))
     return 0

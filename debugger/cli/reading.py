@@ -42,13 +42,6 @@ def open_traces(path: Path | None, rank: int | None = None) -> list[Trace]:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def open_trace(arguments: argparse.Namespace) -> Trace:
-    """For a command that reads one process: the first that has executions."""
-    from eagerdbg.trace.processes import working_processes
-
-    return working_processes(open_traces(arguments.trace, arguments.rank))[0]
-
-
 def warn_of_losses(traces: Sequence[Trace]) -> None:
     """For a command whose output has no place to say so."""
     if losses := [loss for trace in traces for loss in trace.labelled_losses]:

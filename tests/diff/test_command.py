@@ -109,6 +109,37 @@ def test_numpy_programs(tmp_path, command, extra, divisor, kind, code):
     assert answer["kind"] == kind and (not code or code in answer["a"]["code"]), answer["reason"]
 
 
+SINGLE_DRAWS = """
+    import random, sys
+    import numpy as np
+    B = sys.argv[1] == "b"
+    np.random.seed(0), random.seed(B)
+    x, w, names = np.random.randn(64, 4), np.zeros(4), list("abcd")
+    for step in range(6):
+        if B and step == 3:
+            {extra}
+        start = np.random.randint(60)
+        batch = x[{rows}]
+        w -= 0.1 * (batch @ w - 1) @ batch
+"""
+
+
+@pytest.mark.parametrize(
+    ("extra", "rows", "kind", "words"),
+    [
+        ("np.random.rand()", "start : start + 4", "random-stream", "(rand in step 3"),
+        ("np.random.shuffle(names)", "start : start + 4", "random-stream", "(shuffle in step 3"),
+        ("np.random.default_rng().random()", "start : start + 4", "same", ""),
+        ("pass", "B + 1 : 9, :", "data", "[1:9, :] in A and [2:9, :] in B"),
+        ("pass", "random.sample(range(64), 32)", "data", "long Python list"),
+    ],
+)
+def test_numpy_rows_that_python_numbers_choose(tmp_path, command, extra, rows, kind, words):
+    answer = json.loads(command(*record_variants(tmp_path, SINGLE_DRAWS.format(extra=extra, rows=rows)), "--json")[1])
+    assert answer["kind"] == kind and words in answer["reason"], answer["reason"]
+    assert "torch" not in (answer["fix"] or "")
+
+
 def test_tensorflow_programs(tmp_path, command):
     pytest.importorskip("tensorflow")
     source = """
@@ -158,7 +189,7 @@ def test_ranks(tmp_path, command):
     a, b = record_variants(tmp_path, RANKS)
     within = json.loads(command(a, "--ranks", 0, 1, "--json")[1])
     assert (within["verdict"], within["ranks"]) == ("same", [0, 1]), within["reason"]
-    drifting = json.loads(command(b, "--ranks", 0, 1, "--json")[1])
+    drifting = json.loads(command(b, "--json")[1])
     assert drifting["kind"] == "unsynchronised" and "differs in step 3" in drifting["reason"], drifting["reason"]
 
     across = json.loads(command(a, b, "--json")[1])

@@ -83,3 +83,26 @@ def test_lightning_with_its_own_launcher(tmp_path):
         run = eagerdbg.open(tmp_path / "trace", rank=rank)
         marks = [run.show(row.index) for row in run.query(op="full") if row.function == "training_step"]
         assert [mark.step for mark in marks] == [mark.arguments["fill_value"] for mark in marks] == [0, 0, 1, 1, 2, 2]
+
+
+def test_two_wrapped_models_are_told_apart_and_memory_finds_the_rank_that_leaks(tmp_path):
+    source = """
+        import torch, torch.distributed as dist
+        class Critic(torch.nn.Sequential): pass
+        def work(rank):
+            dist.init_process_group("gloo", init_method=f"file://{__file__}.rendezvous", rank=rank, world_size=2)
+            models = [kind(torch.nn.Linear(2, 2)) for kind in (torch.nn.Sequential, Critic, Critic)]
+            actor, critic, twin = map(torch.nn.parallel.DistributedDataParallel, models)
+            kept = []
+            for step in range(4):
+                twin(critic(actor(torch.ones(1, 2)))).sum().backward()
+                kept.append(torch.zeros(1000 * rank))  # cause
+        torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+    """
+    script = write_script(tmp_path, source)
+    cli("run", "-o", tmp_path / "trace", script, env=LOOPBACK)
+    run = eagerdbg.open(tmp_path / "trace", rank=0)
+    layers = [(op.module, run.show(op.index).operands[0]["name"]) for op in run.query(op="addmm")][:3]
+    assert layers == [(path, f"{path}.bias") for path in ("module.0", "Critic#1.module.0", "Critic#2.module.0")]
+    memory = cli_json("memory", tmp_path / "trace")
+    assert (memory["rank"], memory["piles"][0]["line"]) == (1, line_marked(script))

@@ -3,6 +3,6 @@
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Difference, Growth
 from eagerdbg.analysis.diff.rows import Rows, side_by_side
-from eagerdbg.analysis.diff.verdict import diff, diff_runs
+from eagerdbg.analysis.diff.verdict import diff, diff_ranks, diff_runs
 
-__all__ = ["Difference", "Growth", "Match", "Rows", "diff", "diff_runs", "side_by_side"]
+__all__ = ["Difference", "Growth", "Match", "Rows", "diff", "diff_ranks", "diff_runs", "side_by_side"]

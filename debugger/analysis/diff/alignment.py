@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from eagerdbg.analysis.bulk import blocks
-from eagerdbg.analysis.diff.flow import Flow, own_code
+from eagerdbg.analysis.diff.flow import Flow, module_path, own_code
 from eagerdbg.analysis.diff.keys import Computed, distinct, in_blocks, mix, pair_up, split_at, sum_by_group, take_or
 from eagerdbg.analysis.diff.offsets import evaluation_before, step_offset
 from eagerdbg.families import works_on_lists
@@ -89,7 +89,7 @@ class _Terms:
         flow = side.flow
         self.call = flow.site_keys(_whole_call)
         self.line = flow.site_keys(lambda site: (_op(site), own_code(site.stack)[-1:]))
-        self.module = flow.site_keys(lambda site: site.stack.module)
+        self.module = flow.site_keys(module_path)
         self.op = flow.site_keys(_op)
         self.visits_parameters = flow.in_phase("backward", "optimizer")
         self.name = flow.name_keys
@@ -163,7 +163,7 @@ def _op(site: Site) -> Hashable:
 
 def _whole_call(site: Site) -> Hashable:
     innermost = tuple(frame.code for frame in site.own_stack.frames[-1:])
-    return _op(site), site.derivative, site.stack.module, own_code(site.stack), own_code(site.own_stack), innermost
+    return _op(site), site.derivative, module_path(site), own_code(site.stack), own_code(site.own_stack), innermost
 
 
 def _unfinished(a: _Keys, b: _Keys) -> bool:

@@ -40,6 +40,13 @@ def other_arguments(both: Comparison, ours: int, theirs: int) -> Parting | None:
     return Parting(ours, theirs, "argument", f"another argument: {told}")
 
 
+def has_long_list(value: Any) -> bool:
+    """Whether an argument is, or holds, a Python list that was too long for its items to be recorded."""
+    if isinstance(value, list):
+        return any(map(has_long_list, value))
+    return isinstance(value, dict) and "some of" in value
+
+
 def _changed(both: Comparison, ours: int, theirs: int) -> dict[str, tuple[str, str]]:
     """By name, each argument that differs, as it reads in A and in B."""
     first, second = both.a.arguments(ours), both.b.arguments(theirs)
@@ -65,10 +72,12 @@ def _show(value: Any, digits: int) -> str:
         return "the default"
     if value == sys.maxsize:  # As PyTorch spells the open end of a slice.
         return "the end"
+    if isinstance(value, dict) and isinstance(value.get("slice"), list):
+        return ":".join("" if bound is None else _show(bound, digits) for bound in value["slice"]).removesuffix(":")
     if isinstance(value, dict):
         return "a tensor"
     if isinstance(value, list):
-        if len(value) > 1 and all(isinstance(item, dict) for item in value):
+        if len(value) > 1 and all(isinstance(item, dict) and "slice" not in item for item in value):
             return f"{len(value)} tensors"
         return f"[{', '.join(_show(item, digits) for item in value)}]"
     return f"{value:.{digits}g}" if isinstance(value, float) else repr(value)

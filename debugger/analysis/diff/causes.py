@@ -2,7 +2,7 @@
 
 import heapq
 
-from eagerdbg.analysis.diff.arguments import other_arguments, other_mode
+from eagerdbg.analysis.diff.arguments import has_long_list, other_arguments, other_mode
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.draws import explain_draw, is_draw
 from eagerdbg.analysis.diff.evidence import Match
@@ -135,6 +135,8 @@ def _same_inputs(both: Comparison, ours: int, theirs: int, operands: list[Operan
             return "layout", f"another memory layout: {operand.name} of {op} has the same values, with {strides}"
     if site.name == "window":
         return "operand", f"another operand: the runs take other parts of the same tensor at {line_at(a, ours)}"
+    if any(map(has_long_list, a.arguments(ours).values())):
+        return "data", f"other data: {op} gives another result, so the long Python list that it takes has other items"
     if site.graph_id and site.name in _OPAQUE:
         return "compiled", f"{op} gives other bits for the same inputs: the code in it differs, or is nondeterministic"
     return "nondeterminism", f"nondeterminism: the same op, {op}, on the same inputs and arguments gives other bits"

@@ -8,7 +8,7 @@ import numpy as np
 from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting, Setting
-from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.flow import Flow, module_path
 from eagerdbg.analysis.diff.keys import distinct
 from eagerdbg.analysis.diff.outcomes import paired_updates
 from eagerdbg.analysis.wording import line_of_frame, listing
@@ -84,7 +84,7 @@ def _moved_code(both: Comparison) -> Iterator[str]:
     edited = [f"{ours.line} -> {theirs.line}" for ours, theirs in frames if not {ours, theirs} & known]
     if edited:
         yield f"source lines were rewritten and run the same ops: {listing(edited)}"
-    modules = [(ours.stack.module, theirs.stack.module) for ours, theirs in sites]
+    modules = [(module_path(ours), module_path(theirs)) for ours, theirs in sites]
     kept = {ours for ours, theirs in modules if ours == theirs}
     if renamed := [f"{ours} -> {theirs}" for ours, theirs in modules if ours and theirs and ours not in kept]:
         yield f"modules were renamed: {listing(renamed)}"

@@ -24,11 +24,19 @@ _GENERATOR_FIX = (
     "this draw has a generator of its own: seed it alike, call a sampler's set_epoch() in both runs, "
     "and keep generator.get_state() in a checkpoint"
 )
+_NUMPY_FIXES = {
+    "random-stream": "give the extra draws a generator of their own, from np.random.default_rng()",
+    "random-state": "seed both runs alike; a checkpoint must hold the generator's state too (bit_generator.state)",
+}
 _FURTHEST_LOOK = 1000  # Draws searched for the last one that the runs had in common.
 
 
 def is_draw(site: Site) -> bool:
-    return site.op_type.startswith("numpy.random.") or _DRAWS.fullmatch(site.name) is not None
+    return _is_numpys(site) or _DRAWS.fullmatch(site.name) is not None
+
+
+def _is_numpys(site: Site) -> bool:
+    return site.op_type.startswith("numpy.random.")
 
 
 def is_loader_seed(site: Site) -> bool:
@@ -41,23 +49,30 @@ def has_generator(flow: Flow, node: int) -> bool:
 
 def explain_draw(both: Comparison, ours: int, theirs: int) -> Parting:
     """The same random op, given the same arguments, drew other numbers."""
+    site = both.a.site(ours)
+    kind, why = _why_other_numbers(both, ours, theirs)
+    heading = "the random stream has shifted" if kind == "random-stream" else "another random state"
+    fix = _NUMPY_FIXES[kind] if _is_numpys(site) else ""
+    if kind == "random-state" and has_generator(both.a, ours):
+        fix = _GENERATOR_FIX
+    return Parting(ours, theirs, kind, f"{heading}: {_name(site)} draws other numbers, {why}", fix)
+
+
+def _why_other_numbers(both: Comparison, ours: int, theirs: int) -> tuple[str, str]:
+    """The kind of the difference, and a clause that gives its reason."""
     last = _last_in_step(both, ours)
-    drew = f"{_name(both.a.site(ours))} draws other numbers"
     our_seed, their_seed = (flow.trace.notes.settings.get("seed") for flow in both.flows)
     if not all(side.compared[start:end].all() for side, start, end in _stretches(both, ours, theirs, last)):
         why = "as the run that starts later did not restore its generator, or drew more in steps that it did not record"
     elif last < 0 and our_seed and their_seed and our_seed != their_seed:
         why = f"as the seed is {our_seed} in A and {their_seed} in B"
     elif shift := _extra_draws(both, ours, theirs, last) or _reordered(both, ours, last):
-        return Parting(ours, theirs, "random-stream", f"the random stream has shifted: {drew}, as {shift}")
+        return "random-stream", f"as {shift}"
     elif last < 0:
         why = "and no earlier draw agrees: the seeds differ, or none was set"
     else:
         why = "though the draws before it agree: its generator was seeded differently, or its state was set or lost"
-    if last >= 0 and both.a.site(ours).op_type.startswith("numpy."):
-        why += "; or one run drew single numbers in between, which are not recorded"
-    fix = _GENERATOR_FIX if has_generator(both.a, ours) else ""
-    return Parting(ours, theirs, "random-state", f"another random state: {drew}, {why}", fix)
+    return "random-state", why
 
 
 def _last_in_step(both: Comparison, ours: int) -> int:
@@ -83,7 +98,7 @@ def _extra_draws(both: Comparison, ours: int, theirs: int, last: int) -> str:
     told = []
     for side, start, end in _stretches(both, ours, theirs, last):
         flow = side.flow
-        nodes = start + np.flatnonzero((flow.by_site(is_draw) & (flow.result_count > 0))[start:end])
+        nodes = start + np.flatnonzero(flow.by_site(is_draw)[start:end])
         other, partners = both.other(flow), side.partner[nodes]
         larger = flow.size[flow.first_result[nodes]] > other.size[other.first_result[partners]]
         nodes = nodes[(partners < 0) | larger]
@@ -112,7 +127,7 @@ def _describe(flow: Flow, nodes: Column) -> str:
 
 def _name(site: Site) -> str:
     """The common name of NumPy's `permutation` is `gather`, which does not sound random."""
-    return site.op_type.rpartition(".")[2] if site.op_type.startswith("numpy.") else site.name
+    return site.op_type.rpartition(".")[2] if _is_numpys(site) else site.name
 
 
 def _callers(site: Site) -> str:

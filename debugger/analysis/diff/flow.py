@@ -285,6 +285,11 @@ def _plain(name: str) -> str:
     return _SECOND_MODEL.sub("", name)
 
 
+def module_path(site: Site) -> str:
+    """Without the number that tells its model from an earlier one."""
+    return _plain(site.stack.module).partition("#")[0]
+
+
 def own_code(stack: Stack) -> tuple[str, ...]:
     """The text of the program's lines in a stack. It stays the same when lines, files or the checkout move."""
     return tuple(frame.code for frame in stack.frames if frame.owner is not Owner.FRAMEWORK)

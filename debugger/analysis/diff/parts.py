@@ -15,7 +15,7 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.evidence import ROUNDING
 from eagerdbg.analysis.diff.findings import Parting
-from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
+from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow, module_path
 from eagerdbg.analysis.diff.keys import Coded, first_true, mix, take_or
 from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.families import ELEMENTWISE
@@ -82,7 +82,7 @@ def _computing(both: Comparison, flow: Flow, steps: Column) -> Column:
 
 
 def _calls(flow: Flow) -> Coded:
-    return flow.site_keys(lambda site: (site.name, site.stack.module, site.stack.telling_frame.code))
+    return flow.site_keys(lambda site: (site.name, module_path(site), site.stack.telling_frame.code))
 
 
 def first_by_batch(both: Comparison, steps: Column, in_training: bool = False) -> Parting | None:

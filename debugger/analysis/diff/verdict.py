@@ -16,6 +16,7 @@ from eagerdbg.analysis.diff.keys import distinct, take_or
 from eagerdbg.analysis.diff.phrases import op_at
 from eagerdbg.analysis.diff.search import find_parting
 from eagerdbg.analysis.diff.shares import are_ranks, is_by_design, parting_in_updates
+from eagerdbg.errors import EagerdbgError
 from eagerdbg.log.layout import VIEW, WRITTEN, Role
 from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column
@@ -35,11 +36,27 @@ def diff(a: Trace, b: Trace, *, rtol: float = 0.0, atol: float = 0.0) -> Differe
 
 def diff_runs(a: Sequence[Trace], b: Sequence[Trace], *, rtol: float = 0.0, atol: float = 0.0) -> Difference:
     """Compare each rank with its peer, and report the earliest difference. Without common ranks, the main processes."""
-    ours, theirs = ({trace.rank: trace for trace in reversed(run) if len(trace)} for run in (a, b))
-    ranks = sorted(rank for rank in ours.keys() & theirs.keys() if rank is not None)
+    ours, theirs = _by_rank(a), _by_rank(b)
     mains = working_processes(a)[0], working_processes(b)[0]
-    pairs = [(ours[rank], theirs[rank]) for rank in ranks] or [mains]
+    pairs = [(ours[rank], theirs[rank]) for rank in sorted(ours.keys() & theirs.keys())] or [mains]
     return min((diff(*pair, rtol=rtol, atol=atol) for pair in pairs), key=_urgency)
+
+
+def diff_ranks(job: Sequence[Trace], *, rtol: float = 0.0, atol: float = 0.0) -> Difference:
+    """Compare the first rank of one job with each of its others, and report the earliest difference."""
+    ranks = [trace for _, trace in sorted(_by_rank(job).items())]
+    if len(ranks) < 2:
+        raise EagerdbgError("name two traces, or one that has several ranks (see `eagerdbg diff --help`)")
+    first, *others = ranks
+    found = min((diff(first, other, rtol=rtol, atol=atol) for other in others), key=_urgency)
+    if len(others) == 1:
+        return found
+    return replace(found, notes=[*found.notes, f"rank {first.rank} was compared with all {len(others)} other ranks"])
+
+
+def _by_rank(run: Sequence[Trace]) -> dict[int, Trace]:
+    """The first process of each rank that has executions."""
+    return {trace.rank: trace for trace in reversed(run) if len(trace) and trace.rank is not None}
 
 
 def _urgency(difference: Difference) -> tuple[int, int, bool, int]:

@@ -10,6 +10,17 @@ from eagerdbg.analysis.memory.findings import (
     Share,
     UnusedGraph,
 )
-from eagerdbg.analysis.memory.report import memory
+from eagerdbg.analysis.memory.report import memory, memory_run
 
-__all__ = ["Buffer", "DeviceMemory", "GrowingGraph", "MemoryReport", "Pile", "Pinned", "Share", "UnusedGraph", "memory"]
+__all__ = [
+    "Buffer",
+    "DeviceMemory",
+    "GrowingGraph",
+    "MemoryReport",
+    "Pile",
+    "Pinned",
+    "Share",
+    "UnusedGraph",
+    "memory",
+    "memory_run",
+]

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from eagerdbg.engine.arena import arena_size, plan_arena
 from eagerdbg.errors import EagerdbgError
 from eagerdbg.text import parse_steps, plural
 from eagerdbg.trace.columns import Column
+from eagerdbg.trace.processes import working_processes
 from eagerdbg.trace.trace import Trace
 
 TIMELINE_POINTS = 120
@@ -42,10 +44,35 @@ def memory(trace: Trace, step: str | int | None = None, device: str | None = Non
         raise EagerdbgError(f"{trace.folder} has no tensors to measure")
     rows, buffers = _rows_of_steps(trace, step), Buffers(trace)
     devices = [_device_memory(buffers, name, rows, max(top, LARGEST)) for name in _choose_devices(buffers, device)]
-    devices.sort(key=lambda each: ("cpu" in each.device.lower() or not each.device, -each.peak_bytes))
+    devices.sort(key=_urgency)
     totals = {_line(pile.running_total) for each in devices for pile in each.piles if pile.running_total}
     graphs = [graph for graph in find_growing_graphs(trace) if _line(graph.place) not in totals]
     return MemoryReport(devices, graphs, buffers.inferred, _caveats(buffers), trace.rank)
+
+
+def memory_run(
+    traces: Sequence[Trace], step: str | int | None = None, device: str | None = None, top: int = 0
+) -> MemoryReport:
+    """Of the rank with the highest peak, which is the one that runs out. Without ranks, of the main process."""
+    working = working_processes(traces)
+    reports, refusals = [], []
+    for trace in [each for each in working if each.rank is not None] or working[:1]:
+        try:
+            reports.append(memory(trace, step, device, top))
+        except EagerdbgError as refusal:  # Another rank may have this device, or have reached this step.
+            refusals.append(refusal)
+    if not reports:
+        raise refusals[0]
+    highest = min(reports, key=lambda report: _urgency(report.main))
+    if len(reports) == 1:
+        return highest
+    note = f"rank {highest.rank} has the highest peak of the {len(reports)} measured: --rank shows another"
+    return replace(highest, caveats=[*highest.caveats, note])
+
+
+def _urgency(memory: DeviceMemory) -> tuple[bool, int]:
+    """Accelerators first, and then by their peaks."""
+    return "cpu" in memory.device.lower() or not memory.device, -memory.peak_bytes
 
 
 def _choose_devices(buffers: Buffers, wanted: str | None) -> list[str]:

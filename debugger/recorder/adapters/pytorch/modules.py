@@ -17,6 +17,8 @@ from eagerdbg.recorder.tensors import Tensors
 
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 _MAX_INPUTS = 64
+_COMPILED = "_orig_mod"  # Where `torch.compile` keeps the model.
+_WRAPPED = ([_COMPILED], ["module"])  # The children of a mere wrapper, such as DistributedDataParallel.
 
 
 @dataclass(slots=True)
@@ -91,24 +93,23 @@ class Modules:
         """Paths are those of `named_modules`. A top-level module, whose own would be empty, goes by its class."""
         module = called if caller.module else self._outermost(called)
         label = type(module).__name__
-        if caller.module:  # It was made on the fly, or is held in a plain list.
-            label = f"{caller.module}.{label}"
-        prefix = f"{label}." if caller.module else self._distinguishing_prefix(module, label)
+        # One that is first met inside another's call was made on the fly, or is held in a plain list.
+        root = f"{caller.module}.{label}" if caller.module else self._distinguishing_name(module)
         for full_path, child in module.named_modules():
-            path = ".".join(part for part in full_path.split(".") if part != "_orig_mod")  # Added by `torch.compile`.
+            path = ".".join(part for part in (root, *full_path.split(".")) if part and part != _COMPILED)
             key = id(child)
             watcher = weakref.ref(child, lambda _, key=key: self._known.pop(key, None))  # type: ignore[misc]
-            shown = label if not path else f"{label}.{path}" if caller.module else path
-            self._known[key] = _Known(watcher, shown, f"{prefix}{path}." if path else prefix)
+            self._known[key] = _Known(watcher, path or label, f"{path}." if path else "")
         return self._known[id(called)]
 
-    def _distinguishing_prefix(self, root: Any, label: str) -> str:
-        """An actor and a critic may both have a `0.weight`: the second becomes `Sequential#2.0.weight`."""
+    def _distinguishing_name(self, root: Any) -> str:
+        """An actor and a critic may both have a `0.weight`: the second's becomes `Sequential#2.0.weight`."""
+        label = type(_unwrapped(root)).__name__
         self._roots[label] += 1
         names = [*root._modules.keys(), *root._parameters.keys()]
         family = {id(module) for module in root.modules()}
         if any(name in self._owners and id(self._owners[name]) not in family for name in names):
-            return f"{label}#{self._roots[label]}."
+            return f"{label}#{self._roots[label]}"
         self._owners.update(dict.fromkeys(names, root))
         return ""
 
@@ -122,3 +123,8 @@ class Modules:
                     if rename or home is None or home.name is None:
                         with unobserved():
                             self._tensors.name(tensor, role, self._recorder.definitions.text(prefix + name), stack)
+
+
+def _unwrapped(module: Any) -> Any:
+    """The model inside any wrappers."""
+    return next((each for each in module.modules() if list(each._modules.keys()) not in _WRAPPED), module)
