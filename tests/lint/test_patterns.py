@@ -4,10 +4,13 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import record_source
 
 from eagerdbg.analysis.lint import lint
+from eagerdbg.analysis.lint.fused import CHAINS
 from eagerdbg.analysis.lint.matches import unstable_rules
+from eagerdbg.analysis.lint.poles import POLES
 
 UNSTABLE = {
     "log1p": ["torch.log(1 + p)", "(p + 1.0).log()", "torch.log(torch.ones_like(q) + q)", "q.clone().add_(1).log_()"],
@@ -32,6 +35,7 @@ UNSTABLE = {
         "torch.exp(x) / torch.exp(x).sum(-1, keepdim=True)",
         "(e := y.exp()) / e.sum(1).unsqueeze(1)",
         "(e := y.exp()) / e.sum(1)[:, None].expand_as(e)",
+        "x.exp() / y.exp().sum()",
         "x[0].exp() / x[0].exp().sum()",
         "(e := x.exp() * p) / e.sum(1, keepdim=True)",
     ],
@@ -70,7 +74,7 @@ UNSTABLE = {
     "log1m-exp": ["torch.log(1 - torch.exp(-p))", "torch.log1p(-(-q).exp())"],
     "log-expm1": ["torch.log(torch.exp(p) - 1)", "q.expm1().log()"],
     "exp-ratio": ["x.exp() / y.exp()"],
-    "log-prod": ["p.prod().log()", "torch.log(torch.prod(q, dim=1))"],
+    "log-prod": ["p.prod().log()", "torch.log(torch.prod(q, dim=1))", "p.cumprod(1).log()"],
     "variance": ["(x * x).mean() - x.mean() ** 2", "y.square().mean(0) - y.mean(0) * y.mean(0)"],
     "hypot": ["torch.sqrt(x * x + y * y)", "(x[:, 0] ** 2 + x[:, 1].pow(2)) ** 0.5"],
     "one-minus-cos": ["1 - torch.cos(x)"],
@@ -109,10 +113,34 @@ UNSTABLE = {
         "x.masked_fill(mask < 0, -math.inf).softmax(1)",
         "torch.where(mask == 0, y, -math.inf).softmax(1)",
     ],
-    "logit-sigmoid": ["torch.log((s := x.sigmoid()) / (1 - s))"],
+    "logit-sigmoid": ["torch.log((s := x.sigmoid()) / (1 - s))", "y.sigmoid().logit()"],
     "masked-log": ["torch.where(x > 0, x.log(), 0)", "y.log().masked_fill(y <= 0, 0.0)"],
     "masked-div": ["torch.where(p > 0, x / p, 0)", "torch.where(q == 0, 0, x / q)"],
     "edge-sqrt": ["x.clamp(min=0).sqrt()", "y.relu().sqrt()", "torch.sqrt(1 - p**2)"],
+    "sigmoid-bce": ["F.binary_cross_entropy(x.sigmoid(), p)", "nn.BCELoss()(y.sigmoid().view(-1), q.view(-1))"],
+    "log-det": ["torch.det(x @ x.T).log()", "torch.linalg.det(y[:, :3]).abs().log()"],
+    "log-cosh": ["(x - y).cosh().log()"],
+    "logcumsumexp": ["x.exp().cumsum(1).log()"],
+    "log-bessel": ["p.i0().log()"],
+    "log-pole": [
+        "x.softmax(1).mean(0).log()",
+        "(x.softmax(1) * F.one_hot(labels)).sum(1).log()",
+        "torch.log(p * x.sigmoid() + (1 - p) * (1 - x.sigmoid()))",
+        "torch.log(1 - x.sigmoid().clamp(1e-8, 1 - 1e-8))",
+        "torch.log(1 + 1e-8 - y.sigmoid())",
+        "torch.log((x + 0.5).sigmoid() - (x - 0.5).sigmoid())",
+        "torch.log(0.5 * (1 + x.erf()))",
+        "torch.log1p(-x.sigmoid() * y.sigmoid())",
+        "torch.cdist(x, y).log()",
+    ],
+    "root-pole": ["F.mse_loss(x, y).sqrt()", "x.sign() * x.abs() ** 0.5", "x.abs() ** 0.3", "x.var(0).sqrt() + 1e-5"],
+    "zero-divisor": [
+        "p / (x @ y.T)[:, :1]",
+        "1 / (x - y).norm(dim=1)",
+        "x / x.abs().max()",
+        "h / (h.norm(dim=1, keepdim=True) + 1e-8)",
+    ],
+    "arc-pole": ["x.clamp(-1 + 1e-8, 1 - 1e-8).acos()", "(x.tanh() * y.sigmoid()).atanh()"],
 }
 
 STABLE = """
@@ -140,7 +168,6 @@ F.normalize(x) + x / x.norm().clamp(min=1e-12) + y / (y.norm() + 1e-8)
 (x - x.mean()) / (x.std() + 1e-8) + (y - y.mean()) / torch.sqrt(y.var() + 1e-5) + F.layer_norm(x, (4,))
 torch.acos(x.clamp(-1 + 1e-6, 1 - 1e-6))
 torch.softmax(x + y, -1) + torch.softmax(x + mask.clamp(min=-1e9), -1)
-x.exp() / y.exp().sum()
 torch.log(one + p)
 F.cross_entropy(x, torch.tensor([0, 1, 2])) + F.binary_cross_entropy_with_logits(x, p) + F.kl_div(x, p, reduction="sum")
 F.cosine_similarity(x, y).sum() + F.gelu(x).sum() + F.elu(x).sum()
@@ -150,6 +177,14 @@ x.masked_fill(x < x.topk(2).values[:, -1:], -math.inf).softmax(1)
 x + y.detach().masked_fill(mask < 0, -math.inf).softmax(1)
 x + y.detach().relu().sqrt() + torch.where(p.detach() > 0, p.detach().log(), 0)
 torch.sqrt(1 - x.clamp(-0.99, 0.99) ** 2) + (x - x.min()) / (x.max() - x.min() + 1e-8)
+(x @ y.T + torch.full((3, 3), -math.inf).triu(1)).softmax(1)
+x * (1 - torch.cos(torch.arange(4.0) * 0.3)) + (1 - torch.exp(-p)) ** 2
+x / (1 + y.abs()) + x / (F.softplus(y) + 0.1) + x / y.exp() + x / (1 + y * y).sqrt() + x / y.sigmoid()
+(0.98 * x.sigmoid() + 0.01).log() + (1.01 - y.tanh() ** 2).log() + y.exp().log()
+x / p.detach().square().sum() + x * (y.detach() - x.detach()).square().mean().sqrt()
+torch.log(1 + torch.exp(5 * x.tanh())) + torch.acos(0.99 * y.tanh()) + torch.sqrt(1 - (0.9 * y.sin()) ** 2)
+(s := x.softmax(1)) / s.sum(1, keepdim=True) + x.softmax(1).sum(1, keepdim=True).log()
+torch.distributions.Normal(x, y.abs()).log_prob(p) + F.binary_cross_entropy(p, q.detach())
 """
 
 PRELUDE = """\
@@ -182,7 +217,8 @@ def found(tmp_path_factory):
 
 
 def test_every_built_in_rule_has_a_case():
-    assert set(UNSTABLE) == {rule.name for rule in unstable_rules()}
+    in_torch = {chain.rule for chain in CHAINS if chain.torch}
+    assert set(UNSTABLE) == {rule.name for rule in unstable_rules()} | {*POLES.values(), *in_torch}
 
 
 @pytest.mark.parametrize(("rule", "formula"), CASES)
@@ -200,11 +236,6 @@ def test_a_clamp_that_keeps_an_exponential_within_float32_does_not_within_float1
     assert [[finding.rule for finding in findings] for findings in found.values()] == [[], ["sigmoid"]]
 
 
-def test_a_causal_mask_carries_no_risk(tmp_path):
-    formula = "(x @ y.T + torch.full((3, 3), -math.inf).triu(1)).softmax(1)"
-    assert [finding.risk for finding in findings_by_formula(tmp_path, [formula])[formula]] == [0]
-
-
 def test_a_nan_that_a_where_discards_is_no_failure_until_it_reaches_the_gradient(tmp_path):
     found = findings_by_formula(tmp_path, [f"torch.where((v := {each}) > 0, v.log(), 0)" for each in ("x", "x.relu()")])
     assert [finding.nonfinite for (finding,) in found.values()] == [False, True]
@@ -213,7 +244,7 @@ def test_a_nan_that_a_where_discards_is_no_failure_until_it_reaches_the_gradient
 def test_no_fix_is_itself_flagged(found, tmp_path):
     fixes = sorted({finding.fix for findings in found.values() for finding in findings if finding.rule != "half-rms"})
     second = {True: "q[:3, :3] > 0.5", False: "q[:3, :3]"}
-    formulas = [f"(lambda x, y, z: {fix})(p[:3, :3], {second['where(y,' in fix]}, q[:3, 1:])" for fix in fixes]
+    formulas = [f"(lambda x, y, z, axis=0: {fix})(p[:3, :3], {second['where(y,' in fix]}, q[:3, 1:])" for fix in fixes]
     assert not [formula for formula, findings in findings_by_formula(tmp_path, formulas).items() if findings]
 
 
@@ -221,6 +252,9 @@ def test_an_exact_fix_is_the_same_function_as_the_pattern_shown(found):
     for finding in (each for findings in found.values() for each in findings if each.kind in ("exact", "edge")):
         is_vector = "dim" not in finding.pattern and "dim=-1" in finding.fix
         x, y = torch.rand((2, 4) if is_vector else (2, 4, 4), dtype=torch.float64) + 0.1
-        names = {"torch": torch, "math": math, "x": -x if finding.rule == "log1m-exp" else x, "y": y}
+        names = {**vars(torch), "torch": torch, "math": math, "x": -x if finding.rule == "log1m-exp" else x, "y": y}
+        names |= {"binary_cross_entropy": F.binary_cross_entropy, "axis": 0}
+        if finding.rule in ("log-det", "sigmoid-bce"):  # They need a positive determinant, and a probability.
+            names["x"], y = x @ x.T, y - 0.1
         names |= {"y": y > 0.5 if "where(y," in finding.fix else y, "z": y + 1}
         torch.testing.assert_close(eval(finding.fix, names), eval(finding.pattern, names), msg=finding.fix)

@@ -73,6 +73,10 @@ class Graph:
     def build(self, op: str, operands: list["Expr"], attrs: Attrs, dtype: str, dims: Dims) -> "Expr":
         return self.add(Node(op, tuple(each.at for each in operands), attrs, dtype), dims)
 
+    def whole(self, x: "Expr") -> "Expr":
+        """What `x` was picked from, or else itself."""
+        return self[self.wholes.get(x.at, x.at)]
+
     def reach(self, roots: Iterable[int], stops: Container[int] = ()) -> list[int]:
         """The roots and all that they are computed from, in order. It includes `stops` but does not pass them."""
         found, pending = set(), list(roots)

@@ -19,10 +19,12 @@ from eagerdbg.families import lane_operands
 from eagerdbg.log.layout import CHECKED, NEG_INF, NONFINITE, Arrival
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
+from eagerdbg.vocabulary import derivative_name
 
 # Arguments come from the trace, so they may be of any type and size.
 _MALFORMED = (EngineError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
-_PICKS = {"cast", "diag", "diagonal", "diagonal_copy", "gather", "reshape", "slice", "split", "transpose"}
+PICKS = {"cast", "diag", "diagonal", "diagonal_copy", "gather", "reshape", "slice", "split", "transpose"}
+_DIVIDE_BY_GAPS = {"eigh", "svd"}
 _MAX_RESULTS = 256  # Of one execution. The rest become inputs.
 
 
@@ -45,6 +47,7 @@ def ancestry(trace: Trace, starts: Iterable[Execution], limit: int, elements: fl
             if len(found) >= limit:
                 return sorted(found)
             tensor = trace.tensor(number)
+            tensor = _gaps_behind(trace, tensor) or tensor
             is_new = tensor.spec.size <= elements and tensor.producer not in found
             # An earlier step's results, such as the weights, are given.
             if is_new and (producer := trace.producer(tensor)) and producer.step == user.step:
@@ -84,11 +87,17 @@ class Lifting:
             if result.node.op not in (INPUT, SCALAR) and all(result.at != each.at for each in lane):
                 self._note_call(call, result.at)
 
+    def name_of(self, x: Expr) -> str:
+        """The engine's name for the node's op, or the common name of one that the engine lacks."""
+        calls = self.calls.get(x.at)
+        return calls[0].name if calls and x.node.op == FOREIGN else x.node.op
+
     def _note_call(self, call: Call, at: int) -> None:
+        """A call also stands for the same op on the whole of which its operand is a part."""
         self.calls[at].append(call)
         wholes = self.graph.wholes
-        if call.name in _PICKS and call.operands:
-            wholes.setdefault(at, wholes.get(call.operands[0].at, call.operands[0].at))
+        if call.name in PICKS and call.operands:
+            wholes.setdefault(at, self.graph.whole(call.operands[0]).at)
         elif at in wholes:
             self.calls[wholes[at]].append(call)
         elif call.name in ("log2", "log10") and self.graph.nodes[at].op == "mul":  # A natural log, times a factor.
@@ -117,6 +126,9 @@ class Lifting:
         return self.graph[self.node_of[number]]
 
     def _outside(self, tensor: Tensor) -> Expr:
+        if (gaps := _gaps_behind(self.trace, tensor)) and gaps.id in self.node_of:
+            self.graph.float_dtype = tensor.spec.dtype
+            return self.graph.apply("where", _diagonal_mask(self.graph, gaps.spec.shape[-1]), 1.0, self._input(gaps.id))
         if self._is_constant(tensor):
             return self.graph.operand(tensor.norm if tensor.spec.dtype in FLOATS else int(tensor.norm))
         return self.graph.add(Node(INPUT, (), {"tensor": tensor.id}, tensor.spec.dtype), _dims(tensor))
@@ -156,6 +168,23 @@ class Lifting:
                 values[at] = node.scalar
         builder.set_result(builder.op("identity", values[self.node_of[tensor]]))
         return builder.build(), parameters
+
+
+def _gaps_behind(trace: Trace, tensor: Tensor) -> Tensor | None:
+    """The derivatives of `eigh` and `svd` divide by the gaps between values, after `gaps.diagonal().fill_(1)`."""
+    parents = [trace.tensor(each) for each in tensor.sighting.parents] if tensor.sighting else []
+    fill = trace.producer(parents[-1]) if len(parents) == 2 else None
+    if fill is None or fill.site.name != "fill" or derivative_name(fill.site.derivative) not in _DIVIDE_BY_GAPS:
+        return None
+    dims, is_one = tensor.spec.shape, trace.arguments(fill).get("value") == 1
+    is_diagonal = len(dims) > 1 and parents[0].spec.shape == dims == (*parents[1].spec.shape, dims[-2])
+    return parents[0] if is_diagonal and is_one and tensor.spec.dtype in FLOATS else None
+
+
+def _diagonal_mask(graph: Graph, size: int) -> Expr:
+    """A graph has no constant arrays. Read row by row, this one is a True and `size` Falses, over and over."""
+    period = graph.apply("concat", graph.operand(True).broadcast((1,)), graph.operand(False).broadcast((size,)), axis=0)
+    return period.broadcast((size, size + 1)).reshape(-1)[: size * size].reshape(size, size)
 
 
 def _entered(tensor: Tensor) -> bool:

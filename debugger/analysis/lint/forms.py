@@ -22,6 +22,17 @@ def _without_lost_epsilon(x: Expr) -> Expr:
     return rest[0] if x.node.op in ("add", "maximum") and len(rest) == 1 else x
 
 
+def _tensors_first(operands: list[Expr]) -> list[Expr]:
+    return sorted(operands, key=lambda each: each.node.scalar is not None)
+
+
+def _saturates(x: Expr) -> bool:
+    """It is a probability or a tanh, or is on the way from one to a log."""
+    while x.node.op in _TOWARDS_A_LOG:
+        x = _tensors_first(x.operands)[0]
+    return x.node.op in _SATURATING
+
+
 class NormalGraph(Graph):
     def build(self, op: str, operands: list[Expr], attrs: Attrs, dtype: str, dims: Dims) -> Expr:
         if op in _BROADCASTING:
@@ -41,24 +52,22 @@ class NormalGraph(Graph):
 
     def _divide_wholes(self, built: Expr, x: Expr, total: Expr) -> None:
         """A contrastive loss picks what it divides, or what it sums, from a matrix of exponentials."""
-        picked = [x, *total.operands]
-        top, terms = (self[self.wholes.get(each.at, each.at)] for each in picked)
-        is_part = any(each.at in self.wholes for each in picked) and terms.ndim == picked[1].ndim
-        if is_part and top.node.op == terms.node.op == "exp":
-            attrs = total.node.attrs
-            with contextlib.suppress(EngineError):  # The wholes may not broadcast.
-                self.wholes[built.at] = (top / terms.sum(attrs["axis"], top.at == terms.at or attrs["keepdims"])).at
+        (summed,) = total.operands
+        top, terms = self.whole(x), self.whole(summed)
+        is_picked = x.at in self.wholes or summed.at in self.wholes
+        if not (is_picked and top.node.op == terms.node.op == "exp" and terms.ndim == summed.ndim):
+            return
+        keepdims = top.at == terms.at or total.node.attrs["keepdims"]  # So that one matrix makes a softmax.
+        with contextlib.suppress(EngineError):  # The wholes may not broadcast.
+            self.wholes[built.at] = (top / terms.sum(total.node.attrs["axis"], keepdims)).at
 
     def _repeat_on_whole(self, built: Expr, operands: list[Expr]) -> None:
         """`log(softmax(x)[i])` is part of `log(softmax(x))`, which is added beside it for the rules to find."""
-        tensors = [each.at for each in operands if each.node.scalar is None]
-        if len(tensors) == 1 and tensors[0] in self.wholes:
-            whole = source = self[self.wholes[tensors[0]]]
-            while source.node.op in _TOWARDS_A_LOG:
-                source = max(source.operands, key=lambda each: each.node.scalar is None)
-            if source.node.op in _SATURATING:
-                repeated = [whole if each.at in tensors else each for each in operands]
-                self.wholes[built.at] = self.build(built.node.op, repeated, {}, built.node.dtype, whole.shape).at
+        part, *others = _tensors_first(operands)
+        is_only_tensor = all(each.node.scalar is not None for each in others)
+        if is_only_tensor and part.at in self.wholes and _saturates(whole := self.whole(part)):
+            repeated = [whole if each.at == part.at else each for each in operands]
+            self.wholes[built.at] = self.build(built.node.op, repeated, {}, built.node.dtype, whole.shape).at
 
     def _simpler(self, op: str, operands: list[Expr]) -> Expr | None:
         if len(operands) != 2:

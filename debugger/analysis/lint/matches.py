@@ -10,7 +10,6 @@ from eagerdbg.analysis.lifting import Expr, Lifting
 from eagerdbg.analysis.lifting.calls import Call
 from eagerdbg.analysis.lifting.graph import FLOATS, SCALAR, Unsupported
 from eagerdbg.analysis.lifting.spelling import DIALECTS, spell
-from eagerdbg.analysis.lint.safety import is_safe
 from eagerdbg.engine.binding import Candidate
 from eagerdbg.engine.errors import EngineError
 from eagerdbg.engine.matcher import Matcher, make_voters
@@ -18,13 +17,17 @@ from eagerdbg.engine.patterns import GROUPS, Apply, Rule, Symbol, Term, builtin_
 
 
 @functools.cache
-def rules_in(package: str, name: str) -> list[Rule]:
-    return parse_rules((files(package) / name).read_text("utf-8"), name)
+def _rules_in(name: str) -> list[Rule]:
+    return parse_rules((files("eagerdbg.analysis.lint") / name).read_text("utf-8"), name)
 
 
 @functools.cache
 def unstable_rules() -> list[Rule]:
-    return [*builtin_rules("unstable"), *rules_in("eagerdbg.analysis.lint", "variants.rules")]
+    return [*builtin_rules("unstable"), *_rules_in("variants.rules")]
+
+
+def guard_rules() -> list[Rule]:
+    return _rules_in("guards.rules")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +38,12 @@ class Match:
     symbols: dict[str, Expr]
     inside: list[int]  # The nodes of the pattern's ops, the head last.
     rewrite: Expr | None  # None when a user's replacement does not fit these operands.
+    reason: str = ""  # For an op at its pole, how the operand gets there.
 
     def texts(self, framework: str) -> tuple[str, str]:
         """The pattern and its rewrite, as source."""
+        if not self.rule.patterns:  # A chain of ops, which is written out already.
+            return self.rule.pattern_text, self.rule.rewrite
         names = {expr.at: name for name, expr in self.symbols.items()}
 
         def name_of(expr: Expr) -> str | None:
@@ -66,10 +72,6 @@ def find_matches(lifting: Lifting, rules: Sequence[Rule]) -> list[Match]:
             candidate, rule = min(whole, key=lambda pair: (-pair[0].size, order[pair[1]]))
             matches.append(_match(lifting, at, candidate, rule))
     return matches
-
-
-def is_harmless(match: Match) -> bool:
-    return match.rule in unstable_rules() and is_safe(match.rule.name, match.symbols)
 
 
 def _match(lifting: Lifting, at: int, candidate: Candidate, rule: Rule) -> Match:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from eagerdbg.analysis.lifting import ancestry, lift
 from eagerdbg.analysis.lifting.calls import Call, is_written_by_hand
 from eagerdbg.analysis.lint.forms import NormalGraph
-from eagerdbg.analysis.lint.matches import Match, find_matches, is_harmless, unstable_rules
+from eagerdbg.analysis.lint.matches import Match, find_matches, unstable_rules
+from eagerdbg.analysis.lint.ranges import Ranges
+from eagerdbg.analysis.lint.safety import ONLY_ACCURACY, is_harmless
 from eagerdbg.engine.patterns import Rule
 from eagerdbg.trace.model import Execution
 from eagerdbg.trace.trace import Trace
@@ -15,8 +17,6 @@ _ROWS_AHEAD = 256  # That are searched for users of the op,
 _USERS = 12  # until there are this many.
 _ANCESTORS = 120
 _ELEMENTS = 1 << 28  # Of the ancestors together.
-# They cure a loss of digits, and never a NaN or an infinity.
-_ONLY_ACCURACY = {"log1p", "expm1", "one-minus-cos"}
 
 
 class Suggestion(NamedTuple):
@@ -43,10 +43,11 @@ def suggest_rewrite(
     lifting = lift(trace, indexes, NormalGraph())
     results = {lifting.node_of.get(number) for number in focus.outputs}
     results |= {whole for at, whole in lifting.graph.wholes.items() if at in results}
+    ranges = Ranges(lifting)
     found: list[tuple[Match, Call]] = [
         (match, call)
         for match in find_matches(lifting, unstable_rules() if rules is None else rules)
-        if _explains(match, results) and match.rule.name not in _ONLY_ACCURACY and not is_harmless(match)
+        if _explains(match, results) and match.rule.name not in ONLY_ACCURACY and not is_harmless(match, ranges)
         for call in lifting.calls.get(match.head.at, ())
         if call.execution.index == focus.index or not is_head
     ]

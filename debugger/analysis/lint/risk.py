@@ -15,6 +15,7 @@ from eagerdbg.analysis.lifting.graph import EPSILON
 from eagerdbg.log.dtypes import LARGEST_FINITE
 from eagerdbg.log.layout import NAN, NEG_INF, NONFINITE
 from eagerdbg.trace.columns import Column, find_rows
+from eagerdbg.trace.model import Spec
 from eagerdbg.trace.trace import Trace
 
 _SHORT_OF_FAILING = 0.99
@@ -30,8 +31,9 @@ class Risk(NamedTuple):
 class Part(NamedTuple):
     """One op of a pattern, with all the executions at its site."""
 
+    rule: str
     call: Call
-    op: str  # The engine's.
+    op: str  # The engine's name for it, if it has one.
     rows: Column
     around_one: set[str]  # The ops that the pattern applies to a 1.
 
@@ -79,14 +81,17 @@ def closeness(trace: Trace, part: Part) -> Risk | None:
 
 
 def is_causal(trace: Trace, rows: Column) -> bool:
-    """Whether the mask of each of these softmaxes hid as much as a square has above its diagonal, and none failed."""
+    """Whether the mask of each of these softmaxes hid as much as a square has above its diagonal."""
     ids, counts = trace.tables["inputs"]["id"][trace.ops["first_input"][rows]], trace.tables["counts"]
-    squares = {number: spec for number, spec in trace.catalog.specs.items() if len(spec.shape) > 1}
-    squares = {number: spec for number, spec in squares.items() if 0 < spec.shape[-1] == spec.shape[-2]}
-    triangles = Lookup({number: (spec.size - spec.size // spec.shape[-1]) // 2 for number, spec in squares.items()}, -1)
+    triangles = Lookup({number: _above_diagonal(spec) for number, spec in trace.catalog.specs.items()})
     masked = np.append(counts["neg_inf"], 0)[find_rows(counts["id"], ids)]
     expected = triangles[trace.tensors["spec"][trace.tensor_rows(ids)]]
-    return bool(((masked == expected) | (masked == 0)).all() and not (trace.ops["flags"][rows] & NAN).any())
+    return bool(masked.any() and ((masked == expected) | (masked == 0)).all())
+
+
+def _above_diagonal(spec: Spec) -> int:
+    is_square = len(spec.shape) > 1 and 0 < spec.shape[-1] == spec.shape[-2]
+    return (spec.size - spec.size // spec.shape[-1]) // 2 if is_square else 0
 
 
 def masked_share(trace: Trace, rows: Column) -> Risk | None:
@@ -95,8 +100,6 @@ def masked_share(trace: Trace, rows: Column) -> Risk | None:
     found = np.flatnonzero(np.isin(counts["id"], ids))
     if not len(found):
         return None
-    if is_causal(trace, rows):
-        return Risk(0.0, int(rows[0]), "the mask looks causal, and alone such a mask hides no whole row")
     tensor = trace.tensor(int(counts["id"][found[counts["neg_inf"][found].argmax()]]))
     share = tensor.counts.neg_inf / max(tensor.spec.size, 1) if tensor.flags & NEG_INF else 0
     row = int(rows[(ids == tensor.id).argmax()])
@@ -109,7 +112,7 @@ def _measures(part: Part, result: _Extremes, operands: list[_Extremes]) -> Itera
     span, digits = np.log(LARGEST_FINITE[dtype]), -np.log(EPSILON[dtype])
     limit = f"{LARGEST_FINITE[dtype]:.3g}"
     yield np.log(result.largest) / span, result.largest, f"{{op}} reached {{value}}; {{dtype}} ends at {limit}"
-    if op in ("exp", "prod"):
+    if op in ("exp", "prod", "cumprod", "det"):
         yield -np.log(result.smallest) / span, result.smallest, "{op} fell to {value}, on its way to 0"
     if op == "log":  # Its result shows how small the operand's smallest elements were, which their norm does not.
         smallest = np.fmin(np.exp(np.where(np.isnan(result.lowest), -result.largest, result.lowest)), 1)
@@ -124,7 +127,12 @@ def _measures(part: Part, result: _Extremes, operands: list[_Extremes]) -> Itera
         yield -np.log(left) / digits, left, "the subtraction left {value} of its operands' size"
     if op in ("sqrt", "norm"):
         yield -np.log(result.smallest) / digits, result.smallest, "{op} fell to {value}; it is 0 that does the harm"
-    if op in ("acos", "atanh") and operands:
+    if part.rule in ("zero-divisor", "root-pole") and op != "sqrt" and operands:
+        smallest = operands[0 if op == "pow" else -1].smallest
+        yield -np.log(smallest) / digits, smallest, "an operand of {op} fell to {value}; it is 0 that does the harm"
+    if op == "sigmoid" and operands and part.rule in ("sigmoid-bce", "logit-sigmoid"):
+        yield operands[0].largest / digits, operands[0].largest, "the operand of sigmoid reached {value}"
+    if op in ("acos", "asin", "atanh") and operands:
         reach = operands[0].largest if not np.isnan(operands[0].lowest).all() else operands[0].typical
         gap = np.maximum(1 - reach, 0)
         yield -np.log(gap) / digits, gap, "the operand of {op} came within {value} of 1"

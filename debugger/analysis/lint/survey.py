@@ -1,7 +1,8 @@
 """Matches a whole trace, and makes one finding of all the matches of a rule on a line."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,12 +10,16 @@ import numpy as np
 
 from eagerdbg.analysis.bulk import differentiated
 from eagerdbg.analysis.computations import has_compiled_regions
-from eagerdbg.analysis.lifting import lift
+from eagerdbg.analysis.lifting import Lifting, lift
 from eagerdbg.analysis.lifting.calls import Call
 from eagerdbg.analysis.lint import risk
 from eagerdbg.analysis.lint.findings import Finding, LintReport
 from eagerdbg.analysis.lint.forms import NormalGraph
-from eagerdbg.analysis.lint.matches import Match, find_matches, is_harmless, unstable_rules
+from eagerdbg.analysis.lint.fused import find_chains
+from eagerdbg.analysis.lint.matches import Match, find_matches, unstable_rules
+from eagerdbg.analysis.lint.poles import find_poles, needs_gradient, operand_calls
+from eagerdbg.analysis.lint.ranges import Ranges
+from eagerdbg.analysis.lint.safety import is_harmless
 from eagerdbg.analysis.lint.sampling import Sample
 from eagerdbg.engine.patterns import Rule
 from eagerdbg.log.layout import NAN
@@ -39,8 +44,31 @@ class _Hit(NamedTuple):
         return self.calls[-1]
 
     @property
+    def line(self) -> tuple[str, int]:
+        return _line(self.head.execution.site)
+
+    @property
     def inner_sites(self) -> set[Site]:
         return {call.execution.site for call in self.calls} - {self.head.execution.site}
+
+
+class _Gradients:
+    """Which ops a backward pass differentiates. That takes a pass over the trace, so it waits until it is needed."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    @functools.cached_property
+    def rows(self) -> Column:
+        return differentiated(self._trace)
+
+    @functools.cached_property
+    def _sites(self) -> Column:
+        return np.unique(self._trace.ops["site"][self.rows])
+
+    def reach(self, calls: Sequence[Call]) -> bool:
+        """Whether any op at the site of one of these is differentiated."""
+        return bool(np.isin(self._trace.ops["site"][_rows(self._trace, calls)], self._sites).any())
 
 
 def lint_run(traces: Sequence[Trace], rules: Sequence[Rule] = ()) -> LintReport:
@@ -72,44 +100,61 @@ def _urgency(finding: Finding) -> tuple[float, int]:
 
 
 def _findings(trace: Trace, rules: Sequence[Rule]) -> list[Finding]:
-    sample = Sample(trace)
+    sample, gradients = Sample(trace), _Gradients(trace)
+    firsts = sample.firsts()
+    lifting = lift(trace, trace.ops["index"][sample.with_ancestors(firsts)].tolist(), NormalGraph())
     lines: defaultdict[object, list[_Hit]] = defaultdict(list)
-    for hit in _hits(trace, sample, [*rules, *unstable_rules()]):
-        lines[hit.match.rule.name, _line(hit.head.execution.site)].append(hit)
-    runs = [(hits, sample.alike(_head_rows(trace, hits))) for hits in lines.values()]
-    return [_finding(trace, hits, rows) for hits, rows in runs if _can_fail(trace, hits[0].match, rows)]
+    for hit in _unsafe_hits(lifting, set(trace.ops["index"][firsts].tolist()), rules, gradients):
+        lines[hit.match.rule.name, hit.line].append(hit)
+    runs = [(hits, sample.alike(_rows(trace, [hit.head for hit in hits]))) for hits in lines.values()]
+    return [_finding(trace, *run, gradients) for run in runs if _can_fail(trace, *run, gradients)]
 
 
-def _head_rows(trace: Trace, hits: list[_Hit]) -> Column:
-    return trace.rows_of(np.array([hit.head.execution.index for hit in hits]))
+def _rows(trace: Trace, calls: Sequence[Call]) -> Column:
+    return trace.rows_of(np.array([call.execution.index for call in calls], np.int64))
 
 
-def _can_fail(trace: Trace, match: Match, rows: Column) -> bool:
-    if match.rule.name in _ONLY_OF_GRADIENTS:
-        return bool(differentiated(trace)[rows].any())
-    if match.rule.name == "masked-softmax" and match.head.operands[0].node.op == "where":
-        # Sampling fills in -inf too, but always leaves a candidate, and has no backward pass.
-        has_failed = (trace.ops["flags"][rows] & NAN).any()
-        return bool(has_failed or (differentiated(trace)[rows].any() and not risk.is_causal(trace, rows)))
-    return True
-
-
-def _hits(trace: Trace, sample: Sample, rules: Sequence[Rule]) -> list[_Hit]:
-    rows = sample.firsts()
-    lifting = lift(trace, trace.ops["index"][sample.with_ancestors(rows)].tolist(), NormalGraph())
-    firsts = set(trace.ops["index"][rows].tolist())
-    hits = [
-        _Hit(match, match.calls(call))
-        for match in find_matches(lifting, rules)
-        for call in lifting.calls.get(match.head.at, ())
-        if call.execution.index in firsts
-    ]
+def _unsafe_hits(lifting: Lifting, firsts: set[int], rules: Sequence[Rule], gradients: _Gradients) -> list[_Hit]:
+    """Those of the rules and chains, and then the poles on lines about which they say nothing."""
+    ranges = Ranges(lifting)
+    hits = _hits([*find_matches(lifting, [*rules, *unstable_rules()]), *find_chains(lifting)], firsts)
     # The largest match wins, even a harmless one: `log(1 + exp(-abs(x)))` is no case of `log(1 + x)`.
     # But one that only adds a factor to a match of the same rule says nothing new.
     heads = {(hit.match.rule.name, hit.head.execution.site) for hit in hits}
     hits = [hit for hit in hits if not any((hit.match.rule.name, site) in heads for site in hit.inner_sites)]
     covered = {site for hit in hits for site in hit.inner_sites}
-    return [hit for hit in hits if hit.head.execution.site not in covered and not is_harmless(hit.match)]
+    hits = [hit for hit in hits if hit.head.execution.site not in covered and not is_harmless(hit.match, ranges)]
+    listed = {hit.line for hit in hits}
+    poles = _hits(find_poles(lifting, ranges), firsts)
+    poles = [hit for hit in poles if hit.line not in listed and hit.head.execution.site not in covered]
+    return [*hits, *(hit for hit in poles if _is_moving(hit.match, ranges, gradients))]
+
+
+def _hits(matches: Iterable[Match], firsts: set[int]) -> list[_Hit]:
+    return [
+        _Hit(match, match.calls(call))
+        for match in matches
+        for call in match.lifting.calls.get(match.head.at, ())
+        if call.execution.index in firsts
+    ]
+
+
+def _is_moving(pole: Match, ranges: Ranges, gradients: _Gradients) -> bool:
+    """Whether the operand is one that training moves, as opposed to a constant or a metric."""
+    if gradients.rows.any():
+        return gradients.reach(operand_calls(pole, ranges))
+    return not needs_gradient(pole, ranges)
+
+
+def _can_fail(trace: Trace, hits: list[_Hit], rows: Column, gradients: _Gradients) -> bool:
+    match = hits[0].match
+    if match.rule.name in _ONLY_OF_GRADIENTS:
+        return bool(gradients.rows[rows].any())
+    if match.rule.name != "masked-softmax" or (trace.ops["flags"][rows] & NAN).any():
+        return True
+    # Sampling fills in -inf too, but always leaves a candidate, and has no backward pass.
+    is_sampling = match.head.operands[0].node.op == "where" and not gradients.rows[rows].any()
+    return not is_sampling and not risk.is_causal(trace, rows)
 
 
 def _line(site: Site) -> tuple[str, int]:
@@ -117,13 +162,14 @@ def _line(site: Site) -> tuple[str, int]:
     return frame.file, frame.line
 
 
-def _finding(trace: Trace, hits: list[_Hit], rows: Column) -> Finding:
+def _finding(trace: Trace, hits: list[_Hit], rows: Column, gradients: _Gradients) -> Finding:
     rule = hits[0].match.rule
-    worst = _risk(trace, hits, rows) if trace.mode.checks_health else None
+    worst = _risk(trace, hits, rows, gradients) if trace.mode.checks_health else None
     nearest = rows.take(rows.searchsorted(worst.row) if worst else 0, mode="clip")  # The outermost op comes last.
     execution = trace.execution_at(int(nearest))
     hit = next((hit for hit in hits if hit.head.execution.site is execution.site), hits[0])
     lines = dict.fromkeys(_line(call.execution.site) for call in hit.calls)
+    seen = f"{worst.evidence} (step {trace.ops['step'][worst.row]})" if worst else ""
     return Finding(
         execution,
         rule.name,
@@ -131,26 +177,24 @@ def _finding(trace: Trace, hits: list[_Hit], rows: Column) -> Finding:
         *hit.match.texts(hit.head.framework),
         count=len(rows),
         risk=worst and round(worst.closeness, 3),
-        evidence=f"{worst.evidence} (step {trace.ops['step'][worst.row]})" if worst else "",
+        evidence="; ".join(filter(None, [hit.match.reason, seen])),
         nonfinite=worst is not None and worst.closeness == 1,
         other_lines=tuple(line for line in lines if line != _line(execution.site)),
         rank=trace.rank,
     )
 
 
-def _risk(trace: Trace, hits: list[_Hit], heads: Column) -> risk.Risk | None:
+def _risk(trace: Trace, hits: list[_Hit], heads: Column, gradients: _Gradients) -> risk.Risk | None:
     rule, parts = hits[0].match.rule.name, _parts(trace, hits)
-    has_mask = rule == "masked-softmax" or any(
-        symbol.node.is_mask for hit in hits for symbol in hit.match.symbols.values()
-    )
-    if failed := risk.failure(
-        trace, np.concatenate([part.rows for part in parts]), has_mask, rule in _ONLY_OF_GRADIENTS
-    ):
+    operands = [symbol for hit in hits for symbol in hit.match.symbols.values()]
+    has_mask = rule == "masked-softmax" or any(each.node.is_mask for each in operands)
+    rows = np.concatenate([part.rows for part in parts])
+    if failed := risk.failure(trace, rows, has_mask, only_gradients=rule in _ONLY_OF_GRADIENTS):
         return failed
     if rule == "masked-softmax":
         return risk.masked_share(trace, heads)
     worst = max(filter(None, (risk.closeness(trace, part) for part in parts)), default=None)
-    if worst and rule in _OF_GRADIENTS and not differentiated(trace)[heads].any():
+    if worst and rule in _OF_GRADIENTS and not gradients.rows[heads].any():
         return risk.Risk(worst.closeness * _WITHOUT_GRADIENT, worst.row, f"it has no gradient here; {worst.evidence}")
     return worst
 
@@ -163,9 +207,11 @@ def _parts(trace: Trace, hits: list[_Hit]) -> list[risk.Part]:
         inside = [match.head.graph[at] for at in match.inside]
         around_one = {each.node.op for each in inside if any(operand.node.scalar == 1 for operand in each.operands)}
         for call in (call for call in calls if call.execution.site not in parts):
-            node = match.head.graph.nodes[match.lifting.node_of[call.execution.outputs[call.slot]]]
+            result = match.head.graph[match.lifting.node_of[call.execution.outputs[call.slot]]]
             rows = np.flatnonzero(sites == sites[trace.row_of(call.execution.index)])
-            parts[call.execution.site] = risk.Part(call, node.op, rows, around_one)
+            parts[call.execution.site] = risk.Part(
+                match.rule.name, call, match.lifting.name_of(result), rows, around_one
+            )
     return list(parts.values())
 
 

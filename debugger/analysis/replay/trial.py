@@ -5,7 +5,7 @@ import numpy as np
 from eagerdbg.analysis.lifting import Expr, Lifting
 from eagerdbg.analysis.lifting.graph import FLOATS, SCALAR, Unsupported
 from eagerdbg.analysis.lint import Suggestion, suggest_rewrite
-from eagerdbg.analysis.lint.matches import rules_in
+from eagerdbg.analysis.lint.matches import guard_rules
 from eagerdbg.analysis.replay.findings import Finiteness, Trial
 from eagerdbg.analysis.replay.recovery import Recovery
 from eagerdbg.analysis.replay.running import Arrays, Runner
@@ -17,7 +17,7 @@ def try_rewrite(trace: Trace, execution: Execution, use_framework: bool) -> Tria
     """That of the lint rules, whether it helps or not. Failing that, a guard on the op, if it does help."""
     if suggestion := suggest_rewrite(trace, execution):
         return _trial(suggestion, use_framework)
-    guard = suggest_rewrite(trace, execution, rules_in("eagerdbg.analysis.replay", "guards.rules"), is_head=True)
+    guard = suggest_rewrite(trace, execution, guard_rules(), is_head=True)
     trial = guard and _trial(guard, use_framework)
     helps = trial and trial.before and trial.after and not all(trial.before) and all(trial.after)
     return trial if helps else None
