@@ -1,6 +1,7 @@
 """The recorded run beside the float64 one, op by op."""
 
 import math
+from itertools import groupby
 
 import numpy as np
 
@@ -49,7 +50,9 @@ def compare(
                     only_scales=at not in leading,
                 )
             )
-    return ops
+    # An op with several results, such as `svd`, is listed once, by its worst.
+    by_op = groupby(ops[:-1], lambda each: each.execution.index)
+    return [*(max(results, key=lambda each: (each.lost, each.error)) for _, results in by_op), ops[-1]]
 
 
 def _positions(recovery: Recovery, target: int, position: Dims) -> dict[int, Dims]:

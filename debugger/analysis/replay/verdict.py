@@ -77,25 +77,24 @@ def _replay_fault(trace: Trace, explanation: Explanation, since: int | None) -> 
 def _first_computed(trace: Trace, explanation: Explanation) -> tuple[Execution, Tensor] | None:
     """Where it began, unless that is a mask or data: then the op that `explain` blames for making it harmful."""
     candidates = [trace.producer(trace.tensor(link.tensor)) for link in explanation.path[:1]]
-    if explanation.cause is not None and explanation.cause.place.site.op_type:
-        candidates.append(trace.execution(explanation.cause.place.index))
-    for execution in filter(None, candidates):
+    cause = explanation.cause
+    blamed = trace.execution(cause.place.index) if cause and cause.place.site.op_type else None
+    for execution in filter(None, [*candidates, blamed]):
         if _computes_its_fault(trace, execution):
             carried = {link.tensor for link in explanation.path}
             results = [each for each in map(trace.tensor, execution.outputs) if each.nonfinite]
             return execution, next((each for each in results if each.id in carried), results[0])
-    return _chosen_by_framework(trace, explanation)
+    return _chosen_by_framework(trace, explanation, blamed) if blamed else None
 
 
-def _chosen_by_framework(trace: Trace, explanation: Explanation) -> tuple[Execution, Tensor] | None:
+def _chosen_by_framework(trace: Trace, explanation: Explanation, blamed: Execution) -> tuple[Execution, Tensor] | None:
     """A function such as `logdet` computes finite parts, and then picks a NaN where they show that it has no value."""
-    if explanation.cause is None or not explanation.cause.place.site.op_type:
+    if blamed.flags or not blamed.inputs:
         return None
-    cause = trace.execution(explanation.cause.place.index)
-    for result in (trace.tensor(link.tensor) for link in explanation.path if cause.inputs and not cause.flags):
-        for user in map(trace.execution_at, trace.consumers(result.id)[:1].tolist()):
-            if user.site.name == "where" and user.site.stack is cause.site.stack and user.flags:
-                return user, trace.tensor(user.outputs[0])
+    first_users = (row for link in explanation.path for row in trace.consumers(link.tensor)[:1].tolist())
+    for user in map(trace.execution_at, first_users):
+        if user.site.name == "where" and user.site.stack is blamed.site.stack and user.flags:
+            return user, trace.tensor(user.outputs[0])
     return None
 
 
