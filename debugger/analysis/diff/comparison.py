@@ -57,15 +57,28 @@ class Comparison:
         a, b = self.flows
         nodes, ordered = a.producer[ours], theirs.copy()
         our_rest = their_rest = np.arange(len(ours))
-        exact = self.evidence.exact
-        for our_keys, their_keys in (a.name_keys, b.name_keys), (a.content(exact), b.content(exact)):
-            keys = our_keys[ours[our_rest]], their_keys[theirs[their_rest]]
-            first, second = pair_up(mix(nodes[our_rest], keys[0]), mix(nodes[their_rest], keys[1]), evenly=False)
-            first, second = first[keys[0][first] > 0], second[keys[0][first] > 0]
+        for our_keys, their_keys in (a.name_keys, b.name_keys), (self.content(a), self.content(b)):
+            in_a, in_b = our_keys[ours[our_rest]], their_keys[theirs[their_rest]]
+            first, second = pair_up(mix(nodes[our_rest], in_a), mix(nodes[their_rest], in_b), evenly=False)
+            known = in_a[first] > 0
+            first, second = first[known], second[known]
             ordered[our_rest[first]] = theirs[their_rest[second]]
             our_rest, their_rest = np.delete(our_rest, first), np.delete(their_rest, second)
         ordered[our_rest] = theirs[their_rest]
         return ordered
+
+    def operands_of(self, flow: Flow, nodes: Column) -> tuple[Column, Column, Column]:
+        """The operands of these paired nodes, their partners' beside them, and the node that takes each.
+
+        A node whose partner has another number of operands is left out.
+        """
+        other, partner = self.other(flow), self.side(flow).partner
+        nodes = nodes[flow.operand_count[nodes] == other.operand_count[partner[nodes]]]
+        return flow.all_operands(nodes), other.all_operands(partner[nodes]), np.repeat(nodes, flow.operand_count[nodes])
+
+    def content(self, flow: Flow) -> Computed:
+        """By tensor: equal for values that the two traces cannot tell apart, and 0 where they say nothing."""
+        return flow.content(self.evidence.exact)
 
     def pairs(self) -> Iterator[tuple[Column, Column]]:
         """The paired nodes of A and their partners, a block at a time."""
@@ -124,10 +137,7 @@ class Comparison:
         for flow in self.flows:
             singles = np.flatnonzero(take_or(self.side(flow).partner < 0, flow.producer, False))
             if len(singles):
-                own, others = (
-                    flow.content(self.evidence.exact)[singles],
-                    self.other(flow).content(self.evidence.exact)[:],
-                )
+                own, others = self.content(flow)[singles], self.content(self.other(flow))[:]
                 settled[flow][singles] |= (own > 0) & is_among(own, others)
 
         # Norms can agree by design, as after a normalisation, so they count only if all of an op's results agree.
@@ -137,9 +147,8 @@ class Comparison:
             settled[a][ours[agreed]] = settled[b][theirs[agreed]] = True
 
         # Paired ops may get equal operands from ops that are no pair.
-        for nodes, partners in self.pairs():
-            as_many = a.operand_count[nodes] == b.operand_count[partners]
-            ours, theirs = a.all_operands(nodes[as_many]), b.all_operands(partners[as_many])
+        for nodes, _ in self.pairs():
+            ours, theirs, _ = self.operands_of(a, nodes)
             rerouted = take_or(self.partner, a.producer[ours], -1) != b.producer[theirs]
             ours, theirs = ours[rerouted], theirs[rerouted]
             agreed = self.evidence.match(ours, theirs) <= Match.ALIKE

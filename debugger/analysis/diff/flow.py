@@ -146,6 +146,11 @@ class Flow:
     def in_model(self) -> Column:
         return self.by_site(lambda site: site.phase == "forward" and bool(site.stack.module))
 
+    @cached_property
+    def reads(self) -> Column:
+        """The nodes that turn a tensor into a Python number."""
+        return np.flatnonzero(self.named({"read"}) & (self.operand_count > 0))
+
     def first_operands(self, nodes: Column) -> Column:
         """Of nodes that have operands."""
         return self.operand_list[self.first_operand[nodes]]

@@ -11,7 +11,7 @@ from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.keys import first_true, take_or
-from eagerdbg.analysis.diff.phrases import line_at, op_at, op_in_step, optimizer_code
+from eagerdbg.analysis.diff.phrases import line_at, op_at, op_in_step, optimizer_code, other_ops
 from eagerdbg.analysis.wording import line_of
 from eagerdbg.log.layout import VIEW, WRITTEN, Owner, Role
 from eagerdbg.trace.columns import Column
@@ -27,16 +27,14 @@ _UNTRAINED_FIX = (
 
 def explain_detours(a: Detour, b: Detour) -> Parting | None:
     """None if they only hand values on."""
-    rules = _other_data, _from_worker, _lost_state, _stale_gradient, _cut_gradient, _dropout, _branch_on_mode
-    for rule in (*rules, _extra_write, _other_dtype):
+    for rule in _RULES:
         if parting := rule(a, b) or rule(b, a):
             return parting
     busy = [detour for detour in (a, b) if detour.working]
     if not busy:
         return None
-    told = [f"{one.flow.label} runs {one.told()}{optimizer_code(one.flow.site(one.start))}" for one in busy]
-    idle = "" if len(busy) == 2 else f", and {a.both.other(busy[0].flow).label} does not"
-    return Parting(a.start, b.start, "op", f"another op: {' where '.join(told)}{idle}")
+    told = {one.flow: one.told() + optimizer_code(one.flow.site(one.start)) for one in busy}
+    return Parting(a.start, b.start, "op", other_ops(told))
 
 
 def _other_data(one: Detour, other: Detour) -> Parting | None:
@@ -143,10 +141,10 @@ def _cut_gradient(one: Detour, other: Detour) -> Parting | None:
     if at is None:
         return None
     node, twin = int(backward[at]), int(twins[at])
-    cuts = _detaches_of(both, theirs, twin)
-    how = f"which detaches at {line_at(theirs, cuts[0])}" if cuts else "where it is detached, frozen or under no_grad"
+    cut = _first_detach(both, theirs, twin)
+    how = f"which detaches at {line_at(theirs, cut)}" if cut else "where it is detached, frozen or under no_grad"
     reason = f"{flow.label} runs {op_at(flow, node)}, and no gradient gets there in {theirs.label}, {how}"
-    return one.parting(node, cuts[0] if cuts else twin, "cut-gradient", f"a gradient is cut: {reason}")
+    return one.parting(node, cut or twin, "cut-gradient", f"a gradient is cut: {reason}")
 
 
 def _forward_nodes(flow: Flow, nodes: Column) -> Column:
@@ -154,7 +152,7 @@ def _forward_nodes(flow: Flow, nodes: Column) -> Column:
     return np.where(index >= 0, flow.nodes_at(index), -1)
 
 
-def _detaches_of(both: Comparison, flow: Flow, node: int) -> list[int]:
+def _first_detach(both: Comparison, flow: Flow, node: int) -> int | None:
     """Of the node's result, in this run only, and written out in the program's own code."""
 
     def written_out(site: Site) -> bool:
@@ -164,7 +162,7 @@ def _detaches_of(both: Comparison, flow: Flow, node: int) -> list[int]:
 
     cuts = np.flatnonzero(flow.by_site(written_out) & both.single(flow))
     cuts = cuts[(cuts > node) & (flow.storage[flow.first_result[cuts]] == flow.storage[flow.first_result[node]])]
-    return cuts.tolist()  # type: ignore[no-any-return]
+    return int(cuts[0]) if len(cuts) else None
 
 
 def _dropout(one: Detour, other: Detour) -> Parting | None:
@@ -255,3 +253,9 @@ def _other_dtype(one: Detour, other: Detour) -> Parting | None:
             reason = f"{flow.label} casts {before} to {after} at {line_at(flow, node)}, and {other.flow.label} does not"
             return one.parting(node, other.start, "dtype", f"another dtype: {reason}")
     return None
+
+
+_RULES = (  # In the order in which they are tried.
+    _other_data, _from_worker, _lost_state, _stale_gradient, _cut_gradient, _dropout, _branch_on_mode, _extra_write,
+    _other_dtype,
+)  # fmt: skip

@@ -140,16 +140,16 @@ def _reordered(both: Comparison, ours: int, theirs: int, operand: Operand) -> bo
 
     def takes(flow: Flow, node: int, wanted: Column) -> bool:
         calls = np.flatnonzero((flow.site_number == flow.site_number[node]) & (flow.step == flow.step[node]))
-        return bool(wanted) and wanted in flow.content(both.evidence.exact)[flow.all_operands(calls)]
+        return bool(wanted) and wanted in both.content(flow)[flow.all_operands(calls)]
 
     a, b = both.flows
-    in_a, in_b = a.content(both.evidence.exact)[operand.ours], b.content(both.evidence.exact)[operand.theirs]
+    in_a, in_b = both.content(a)[operand.ours], both.content(b)[operand.theirs]
     return a.site(ours).name in _COMBINES and takes(a, ours, in_b) and takes(b, theirs, in_a)
 
 
 def _original(both: Comparison, flow: Flow, tensor: int) -> int:
     """The tensor of which this one is a copy, if it is one."""
-    content = flow.content(both.evidence.exact)
+    content = both.content(flow)
     if flow.site(flow.producer[tensor]).name not in KEEPS_VALUES or not content[tensor] or flow.size[tensor] < 2:
         return tensor
     return int(np.argmax(content[:] == content[tensor]))
@@ -164,9 +164,9 @@ def _overwritten(both: Comparison, flow: Flow, reader: int, tensor: int, origina
         if twin < other.producer[original] or not flow.flags[write] & WRITTEN or flow.site(writer).phase == "optimizer":
             continue
         lost = [operand for operand in flow.operands(writer) if flow.storage[operand] == flow.storage[write]]
-        kept = other.content(both.evidence.exact)[np.flatnonzero(other.storage == other.storage[original])]
+        kept = both.content(other)[np.flatnonzero(other.storage == other.storage[original])]
         spared = other.storage[other.first_result[twin]] != other.storage[original]
-        if spared and np.isin(flow.content(both.evidence.exact)[lost], kept).any():
+        if spared and np.isin(both.content(flow)[lost], kept).any():
             reason = (
                 f"an in-place op: {flow.label} overwrites a tensor with {op_at(flow, writer)}, "
                 f"and {op_at(flow, reader)} later reads it, where {other.label} reads the original"

@@ -17,7 +17,7 @@ from eagerdbg.analysis.diff.evidence import ROUNDING
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow, module_path
 from eagerdbg.analysis.diff.keys import Coded, first_true, mix, take_or
-from eagerdbg.analysis.diff.phrases import op_at
+from eagerdbg.analysis.diff.phrases import op_at, other_ops
 from eagerdbg.families import ELEMENTWISE
 from eagerdbg.log.layout import Role
 from eagerdbg.trace.columns import Column
@@ -58,22 +58,23 @@ def by_batch(both: Comparison) -> Column:
 
 def first_without_total(both: Comparison, steps: Column) -> Parting | None:
     """In these steps, the first line to compute on the batches that only one run has."""
-    nodes = {flow: _computing(both, flow, steps) for flow in both.flows}
-    own = {}
-    for flow, candidates in nodes.items():
-        other = both.other(flow)
-        lacking = ~np.isin(_calls(flow)[candidates], _calls(other)[nodes[other]])
-        lacking &= ~both.settled[flow][flow.first_result[candidates]] & np.maximum.accumulate(flow.in_model[candidates])
-        lacking &= ~take_or(differentiated(flow.trace), flow.row[candidates], False)  # The loss vouches for these.
-        if lacking.any():
-            own[flow] = int(candidates[lacking.argmax()])
+    own = {flow: node for flow in both.flows if (node := _first_own_line(both, flow, steps)) is not None}
     if not own:
         return None
     flow, node = next(iter(own.items()))
     twin = own.get(both.other(flow), both.counterpart(flow, node))
-    told = " where ".join(f"{each.label} runs {op_at(each, at)}" for each, at in own.items())
-    idle = "" if len(own) == 2 else f", and {both.other(flow).label} does not"
-    return Parting(*both.in_order(flow, node, twin), "op", f"another op: {told}{idle}")
+    reason = other_ops({each: op_at(each, at) for each, at in own.items()})
+    return Parting(*both.in_order(flow, node, twin), "op", reason)
+
+
+def _first_own_line(both: Comparison, flow: Flow, steps: Column) -> int | None:
+    other = both.other(flow)
+    nodes = _computing(both, flow, steps)
+    lacking = ~np.isin(_calls(flow)[nodes], _calls(other)[_computing(both, other, steps)])
+    lacking &= ~both.settled[flow][flow.first_result[nodes]]
+    lacking &= np.maximum.accumulate(flow.in_model[nodes])  # From the model's first op on.
+    lacking &= ~take_or(differentiated(flow.trace), flow.row[nodes], False)  # The loss vouches for these.
+    return int(nodes[lacking.argmax()]) if lacking.any() else None
 
 
 def _computing(both: Comparison, flow: Flow, steps: Column) -> Column:
@@ -87,7 +88,6 @@ def _calls(flow: Flow) -> Coded:
 
 def first_by_batch(both: Comparison, steps: Column, in_training: bool = False) -> Parting | None:
     """The first op in these steps whose results for the parts do not make up its result for the whole."""
-    a = both.a
     nodes = [_computing(both, flow, steps) for flow in both.flows]
     if in_training:
         nodes = [_trained(flow, own) for flow, own in zip(both.flows, nodes, strict=True)]
@@ -98,24 +98,31 @@ def first_by_batch(both: Comparison, steps: Column, in_training: bool = False) -
     groups = np.flatnonzero(ours.members != theirs.members)
     for group in groups[np.argsort(ours.first[groups])]:
         node, twin = int(nodes[0][ours.first[group]]), int(nodes[1][theirs.first[group]])
-        if ours.size[group] != theirs.size[group]:  # One result for each batch, such as a mean, has no total.
-            ratios = ours.members[group] / theirs.members[group], _ratio_of_batches(both, int(a.step[node]))
-            if found := _other_number(both, node, twin, ratios):
-                return found
-            continue
-        # The squares of a normalised result add up by design, and show nothing.
-        if a.site(node).name == "batch_norm" and a.arguments(node).get("training"):
-            why, fix = "takes its statistics from each part alone", "put it in eval mode, or use LayerNorm or GroupNorm"
-        elif not apart[group]:
-            continue
-        elif found := _other_number(both, node, twin):
+        if ours.size[group] == theirs.size[group]:
+            found = _by_totals(both, node, twin, bool(apart[group]))
+        else:  # One result for each batch, such as a mean, has no total.
+            ratios = ours.members[group] / theirs.members[group], _ratio_of_batches(both, int(both.a.step[node]))
+            found = _other_number(both, node, twin, ratios)
+        if found:
             return found
-        elif (a.by_site(is_draw) & a.in_model & (a.step == a.step[node]))[: node + 1].any():
-            why, fix = "gets other random numbers for the parts", "turn dropout and other noise off for this comparison"
-        else:
-            why, fix = "gives other results for the parts", _MIXING_FIX
-        return Parting(node, twin, "batch-size", f"{op_at(a, node)} {why}", fix)
     return None
+
+
+def _by_totals(both: Comparison, ours: int, theirs: int, apart: bool) -> Parting | None:
+    """Why the parts of one line do not make up its whole, if they do not."""
+    a = both.a
+    # The squares of a normalised result add up by design, and show nothing.
+    if a.site(ours).name == "batch_norm" and a.arguments(ours).get("training"):
+        why, fix = "takes its statistics from each part alone", "put it in eval mode, or use LayerNorm or GroupNorm"
+    elif not apart:
+        return None
+    elif found := _other_number(both, ours, theirs):
+        return found
+    elif (a.by_site(is_draw) & a.in_model & (a.step == a.step[ours]))[: ours + 1].any():
+        why, fix = "gets other random numbers for the parts", "turn dropout and other noise off for this comparison"
+    else:
+        why, fix = "gives other results for the parts", _MIXING_FIX
+    return Parting(ours, theirs, "batch-size", f"{op_at(a, ours)} {why}", fix)
 
 
 def _trained(flow: Flow, nodes: Column) -> Column:

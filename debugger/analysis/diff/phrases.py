@@ -7,6 +7,7 @@ import numpy as np
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
 from eagerdbg.log.layout import Owner
+from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site
 
 
@@ -50,3 +51,15 @@ def optimizer_code(site: Site) -> str:
     frames = site.own_stack.frames
     hidden = site.phase == "optimizer" and frames and frames[-1].owner is not Owner.USER
     return f" (`{frames[-1].code}`)" if hidden and frames[-1].code.endswith(")") else ""
+
+
+def step_range(steps: Column) -> str:
+    first, last = int(steps.min()), int(steps.max())
+    return f"step {first}" if first == last else f"steps {first} to {last}"
+
+
+def other_ops(told: dict[Flow, str]) -> str:
+    """The reason for a parting at ops that each of these runs has to itself."""
+    runs = " where ".join(f"{flow.label} runs {ops}" for flow, ops in told.items())
+    idle = {"A", "B"} - {flow.label for flow in told}
+    return f"another op: {runs}" + "".join(f", and {label} does not" for label in idle)

@@ -33,7 +33,7 @@ def not_restored(early: Detour, late: Detour, own: int, other: int) -> Parting |
         return None
     if flow.spec(own).dtype != resumed.spec(other).dtype:
         return None
-    name, loaded = flow.name_of(own), resumed.site(source).name in ENTRIES
+    name = flow.name_of(own)
     has = f"{flow.label} has it from {op_in_step(flow, made)}"
 
     def parting(kind: str, reason: str, fix: str = "", node: int = source) -> Parting:
@@ -43,27 +43,33 @@ def not_restored(early: Detour, late: Detour, own: int, other: int) -> Parting |
         reason = f"the runs part in steps that {resumed.label} did not record: {name or 'a tensor'} differs already"
         return parting("weights" if name else "data", reason, _UNRECORDED_FIX)
     if flow.storage[own] in flow.storage[flow.marked(Role.PARAMETER, Role.BUFFER)[0]]:
-        stored, dtype = resumed.spec(resumed.first_result[source]).dtype, flow.spec(own).dtype
-        if loaded and stored != dtype and is_inexact(stored):
-            reason = f"other weights: {resumed.label} loads {name} as {stored}, and it is {dtype} in {flow.label}"
-            return parting("weights", reason, _PRECISION_FIX)
-        names = listing([name, *_unrestored_names(both, flow, early.end)])
-        reason = f"other weights: {resumed.label} resumes without the values that {flow.label} has reached for {names}"
-        return parting("weights", reason, _WEIGHTS_FIX, latest)
+        return _other_weights(early, own, source, latest)
     if flow.site(made).name == "amp_update_scale":
         scales = f"{summary_of(flow, own)} in {flow.label} and {summary_of(resumed, other)} in {resumed.label}"
         return parting("lost-state", f"the loss scaler was not restored: its scale is {scales}", _SCALER_FIX)
     if flow.site(made).phase == "optimizer":
-        reason = (
-            f"other optimizer state: {resumed.label} loads a momentum or a running average with other values; {has}"
-        )
-        return parting("optimizer-state", reason, _MOMENTS_FIX) if loaded else None
+        if resumed.site(source).name not in ENTRIES:
+            return None  # It was not loaded but started afresh, for which `mistakes` has a rule.
+        reason = f"{resumed.label} loads a momentum or a running average with other values; {has}"
+        return parting("optimizer-state", f"other optimizer state: {reason}", _MOMENTS_FIX)
     if flow.in_model[:made].any() or flow.step[made] > flow.step[0]:
         reason = f"a tensor was not restored: {resumed.label} starts it afresh at {line_at(resumed, latest)}, and {has}"
         return parting("lost-state", reason, node=latest)
     node = next((node for node, site in late.sites.items() if is_draw(site)), source)
     reason = f"other data: the runs set up other values before training, from {op_at(resumed, node)}"
     return parting("data", reason, _SET_UP_FIX, node)
+
+
+def _other_weights(early: Detour, own: int, source: int, latest: int) -> Parting:
+    """The resumed run's values for `own` were made by the node `source`, and last copied by `latest`."""
+    flow, resumed = early.flow, early.both.other(early.flow)
+    name, stored, dtype = flow.name_of(own), resumed.spec(resumed.first_result[source]).dtype, flow.spec(own).dtype
+    if resumed.site(source).name in ENTRIES and stored != dtype and is_inexact(stored):
+        reason = f"other weights: {resumed.label} loads {name} as {stored}, and it is {dtype} in {flow.label}"
+        return early.parting(early.end, source, "weights", reason, _PRECISION_FIX)
+    names = listing([name, *_unrestored_names(early.both, flow, early.end)])
+    reason = f"other weights: {resumed.label} resumes without the values that {flow.label} has reached for {names}"
+    return early.parting(early.end, latest, "weights", reason, _WEIGHTS_FIX)
 
 
 def _source(flow: Flow, tensor: int) -> int:
@@ -78,10 +84,9 @@ def _source(flow: Flow, tensor: int) -> int:
 
 def _unrestored_names(both: Comparison, flow: Flow, reader: int) -> list[str]:
     """The parameters and buffers that this step takes over from earlier ones, and the other run gets otherwise."""
-    side, other = both.side(flow), both.other(flow)
+    side = both.side(flow)
     nodes = np.flatnonzero((side.step == side.step[reader]) & (side.partner >= 0))
-    nodes = nodes[flow.operand_count[nodes] == other.operand_count[side.partner[nodes]]]
-    own, others = flow.all_operands(nodes), other.all_operands(side.partner[nodes])
+    own, others, _ = both.operands_of(flow, nodes)
     unequal = both.evidence.match(*((own, others) if flow is both.a else (others, own))) == Match.DIFFERENT
     lost = own[unequal & flow.is_state[own] & ~side.compared[flow.producer[own]]]
     return [flow.name_of(tensor) for tensor in dict.fromkeys(lost.tolist())]

@@ -1,52 +1,54 @@
-"""Walks back from the first outcome that differs to the op at which that difference began."""
+"""Chooses, among the outcomes that differ, the one whose origin is where the runs part."""
 
 import numpy as np
 
-from eagerdbg.analysis.diff.causes import explain_node, explain_pair
 from eagerdbg.analysis.diff.comparison import Comparison
-from eagerdbg.analysis.diff.detours import Detour
-from eagerdbg.analysis.diff.draws import has_generator, is_draw, is_loader_seed
 from eagerdbg.analysis.diff.evidence import ROUNDING, Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.keys import Computed, first_true
-from eagerdbg.analysis.diff.mistakes import explain_detours
 from eagerdbg.analysis.diff.operands import paired_operands
+from eagerdbg.analysis.diff.origins import origin_of
 from eagerdbg.analysis.diff.outcomes import Outcome, first_in_training, first_read_out, first_rival_read_out
 from eagerdbg.analysis.diff.parts import by_batch, first_by_batch, first_without_total, regrouped_steps
-from eagerdbg.analysis.diff.phrases import line_at, op_at, tensor_phrase
-from eagerdbg.analysis.diff.ties import shared_parameter
-from eagerdbg.families import ENTRIES
-from eagerdbg.log.layout import NONFINITE, VIEW, WRITTEN, Role
+from eagerdbg.log.layout import NONFINITE, VIEW
 from eagerdbg.trace.columns import Column
 
 _JUMPS_TRIED = 20
 _TOTALS_TRIED = 10
-_SUSPECTS_TRIED = 500
 _MASK_VALUE = -1e4  # Anything below is taken for a mask's stand-in for -inf.
 _REGROUPED = "another batch size: the runs take as many samples in batches of other sizes"
-_STEERED_BY_PYTHON = ("argument", "data", "op", "operand", "shape")
 
 
 def find_parting(both: Comparison) -> tuple[Parting | None, Parting | None]:
     """Where the runs part, and an earlier difference that only changes what they log."""
-    regrouped = by_batch(both)
+    regrouped = by_batch(both)  # By node of A: its step divides the same samples differently.
     if both.tolerance and (jump := _first_jump(both, regrouped)):
         return jump, None
-    trained = first_in_training(both)
-    training = origin_of(both, trained) if trained else None
-    if training and regrouped[training.a]:
-        training = _in_parts(both, first_by_batch(both, both.a.step[[training.a]], in_training=True)) or training
+    training = _in_training(both, regrouped)
     if training and not _differs_before(both, training):
         return training, None  # This saves the walk from what a long run logs at its end, back to the same op.
     excused = regrouped if both.tolerance else np.zeros(len(both.a), bool)
     logging, total = _in_read_outs(both, excused, rivals=training is None)
     if training is None:
-        by_totals = regrouped.any() and (logging is None or regrouped[logging.a])
-        return _in_other_batches(both, logging) if by_totals else logging, total
+        if regrouped.any() and (logging is None or regrouped[logging.a]):
+            return _in_other_batches(both, logging), total
+        return logging, total
     if logging is None or logging.a >= training.a:
         return training, None
-    return (logging, None) if _in_the_model(both, logging) or _steers(both, logging, training) else (training, logging)
+    if _in_the_model(both, logging) or _steers(both, logging, training):
+        return logging, None
+    return training, logging
+
+
+def _in_training(both: Comparison, regrouped: Column) -> Parting | None:
+    """Where the losses, the gradients or the weights part."""
+    if (outcome := first_in_training(both)) is None:
+        return None
+    parting = origin_of(both, outcome)
+    if not regrouped[parting.a]:
+        return parting
+    return _in_parts(both, first_by_batch(both, both.a.step[[parting.a]], in_training=True)) or parting
 
 
 def _in_read_outs(both: Comparison, excused: Column, rivals: bool) -> tuple[Parting | None, Parting | None]:
@@ -59,7 +61,8 @@ def _in_read_outs(both: Comparison, excused: Column, rivals: bool) -> tuple[Part
         parting = origin_of(both, outcome)
         if parting.kind != "lost-state" or not _only_numbers(both, outcome):
             return parting, total
-        total, excused = total or parting, excused | (a.site_number == a.site_number[a.producer[outcome.ours[0]]])
+        total = total or parting
+        excused = excused | (a.site_number == a.site_number[a.producer[outcome.ours[0]]])  # Look past this total.
     return total, None
 
 
@@ -101,54 +104,6 @@ def _in_the_model(both: Comparison, parting: Parting) -> bool:
     return parting.kind == "mode" or (all(modules) and parting.kind not in ("data", "operand", "shape"))
 
 
-def origin_of(both: Comparison, outcome: Outcome) -> Parting:
-    a, b = both.flows
-    ours = both.ancestors(a, outcome.ours, ~both.settled[a])
-    theirs = both.ancestors(b, outcome.theirs, ~both.settled[b])
-    # A pair that leads to the outcome in only one run is a likeness, and no counterpart.
-    suspects = ours[both.differs[ours] & ~both.lookalikes[a][ours] & np.isin(both.partner[ours], theirs)]
-    garbage = _uninitialised(both, a, ours, suspects) or _uninitialised(both, b, theirs, both.partner[suspects])
-    if len(suspects) and _may_be_scratch(both, suspects, garbage) and (parting := _with_own_cause(both, suspects[1:])):
-        return _through_python(both, parting)
-    if garbage:
-        return garbage
-    parting = explain_node(both, int(suspects[0])) if len(suspects) else _from_tensors(both, outcome)
-    if parting.kind == "operand" and len(suspects):
-        parting = _other_order(both, suspects) or parting
-    return shared_parameter(both, parting) or _as_initial_weights(both, _through_python(both, parting))
-
-
-def _may_be_scratch(both: Comparison, suspects: Column, garbage: Parting | None) -> bool:
-    """A kernel's workspace, and a buffer that is being filled, hold leftover bytes that nothing goes on to read."""
-    if garbage:
-        return len(suspects) > 1 and both.a.site(suspects[1]).name == "scatter"
-    main_result = both.a.first_result[suspects[0]]
-    return bool(both.settled[both.a][main_result]) and explain_pair(both, int(suspects[0])) is None
-
-
-def _with_own_cause(both: Comparison, suspects: Column) -> Parting | None:
-    return next(filter(None, (explain_pair(both, node) for node in suspects[:_SUSPECTS_TRIED].tolist())), None)
-
-
-def _other_order(both: Comparison, suspects: Column) -> Parting | None:
-    """Each run's first op to differ is one that the other runs later."""
-    a, b = both.flows
-    ours, theirs = int(suspects[0]), int(both.partner[suspects].min())
-    if both.partner[ours] == theirs:
-        return None
-    reason = f"another order: A runs {op_at(a, ours)} first, and B runs {op_at(b, theirs)} before it"
-    return Parting(ours, theirs, "order", reason)
-
-
-def _from_tensors(both: Comparison, outcome: Outcome) -> Parting:
-    a, b = both.flows
-    ours, theirs = outcome.ours[0], outcome.theirs[0]
-    our_end, their_end = max(int(a.producer[ours]), 0), max(int(b.producer[theirs]), 0)
-    detours = Detour.behind(both, a, outcome.ours, our_end), Detour.behind(both, b, outcome.theirs, their_end)
-    reason = f"another operand: the runs go on with {tensor_phrase(a, ours)} in A and {tensor_phrase(b, theirs)} in B"
-    return explain_detours(*detours) or Parting(our_end, their_end, "operand", reason)
-
-
 def _first_jump(both: Comparison, excused: Column) -> Parting | None:
     """The first activation beyond the tolerance that has a cause of its own, and does not just amplify noise."""
     a, b = both.flows
@@ -181,74 +136,12 @@ def _masks(flow: Flow) -> Column:
     return flow.any_result((flow.flags & NONFINITE > 0) | is_low[:])
 
 
-def _uninitialised(both: Comparison, flow: Flow, cone: Column, suspects: Column) -> Parting | None:
-    """Memory that was never written is read before anything else differs."""
-    cone = cone[cone <= suspects.min(initial=len(flow))]
-    for node in cone[flow.named({"unwritten", "window"})[cone]].tolist():
-        parents = flow.operands(node)
-        blanks = [tensor for tensor in parents if flow.blank[tensor]]
-        unexplained = node in suspects[:1] and both.settled[flow][parents].all()
-        if blanks and (flow.site(node).name == "unwritten" or unexplained):
-            source = int(flow.producer[blanks[0]])
-            reason = (
-                f"uninitialised memory: at {line_at(flow, node)} {flow.label} reads memory "
-                f"from {op_at(flow, source)} that was never written"
-            )
-            return Parting(*both.in_order(flow, source, both.counterpart(flow, source)), "uninitialised", reason)
-    return None
-
-
-def _through_python(both: Comparison, parting: Parting) -> Parting:
-    """A draw that left as a Python number comes back as an index, a seed or a branch, with no edge to show it."""
-    a = both.a
-    site, their_site = a.site(parting.a), both.b.site(parting.b)
-    reseeded = parting.kind.startswith("random") and has_generator(a, parting.a)
-    if site.phase in ("backward", "optimizer") or not (reseeded or parting.kind in _STEERED_BY_PYTHON):
-        return parting
-    leaves = ~a.used & (a.flags & WRITTEN == 0)  # Weights that were drawn and then replaced have not left.
-    leaves[a.first_operands(_reads(a))] = leaves[a.marked(Role.READ)[0]] = True
-    modules = {site.stack.module, their_site.stack.module}
-    near = a.by_site(lambda each: is_draw(each) and each.stack.module in modules)
-    if not reseeded and site.name not in ENTRIES:
-        near &= ~a.by_site(is_loader_seed)  # It is for a sampler or a worker.
-    if not reseeded and parting.kind != "data":  # Only an order of the data is drawn ahead of its step.
-        near &= a.step == a.step[parting.a]
-    draws = np.flatnonzero((both.differs & near & a.any_result(leaves))[: parting.a])
-    if not len(draws):
-        return parting
-    line = a.site(draws[-1]).stack.user_frame
-    first = next(node for node in draws[a.step[draws] == a.step[draws[-1]]] if a.site(node).stack.user_frame == line)
-    return explain_pair(both, int(first)) or parting
-
-
-def _reads(flow: Flow) -> Column:
-    return np.flatnonzero(flow.named({"read"}) & (flow.operand_count > 0))
-
-
 def _steers(both: Comparison, logging: Parting, training: Parting) -> bool:
     """Whether a number that was read out came back as the argument that differs."""
     a = both.a
-    nodes = _reads(a)
+    nodes = a.reads
     tensors = a.first_operands(nodes)
     values = np.abs(a.norm[tensors[(nodes > logging.a) & (nodes < training.a) & ~both.settled[a][tensors]]])
     arguments = [abs(value) for value in a.arguments(training.a).values() if isinstance(value, float) and value]
     echoes = [*arguments, *(1 / value for value in arguments)]
     return training.kind == "argument" and any(np.isclose(values, echo, rtol=1e-4, atol=0).any() for echo in echoes)
-
-
-def _as_initial_weights(both: Comparison, parting: Parting) -> Parting:
-    """Say so if the difference goes into a parameter before any training."""
-    for flow, node in ((both.a, parting.a), (both.b, parting.b)):
-        start = first_true(flow.in_phase("backward", "optimizer")) or len(flow)
-        if start <= node or parting.kind == "dtype":
-            continue
-        tensors, rows = flow.marked(Role.PARAMETER)
-        named_later = flow.trace.tables["marks"]["index"][rows] >= flow.index[node]
-        tensors = tensors[named_later & ~both.settled[flow][tensors] & (flow.producer[tensors] < start)]
-        if node in both.ancestors(flow, tensors.tolist(), ~both.settled[flow]):
-            own = tensors[flow.storage[tensors] == flow.storage[flow.first_result[node]]]
-            name = flow.name_of(int([*own, *tensors][0]))
-            detail = parting.reason.removeprefix("other data: ").removeprefix("other weights: ")
-            reason = f"other initial weights ({name}): {detail}"
-            return parting._replace(kind="weights", reason=reason)
-    return parting

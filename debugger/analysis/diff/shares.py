@@ -10,10 +10,10 @@ from eagerdbg.analysis.diff.evidence import ROUNDING, Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.keys import first_true, take_or
+from eagerdbg.analysis.diff.origins import origin_of
 from eagerdbg.analysis.diff.outcomes import Outcome, paired_marks, paired_updates
 from eagerdbg.analysis.diff.parts import first_by_batch, regrouped_steps
 from eagerdbg.analysis.diff.phrases import op_at
-from eagerdbg.analysis.diff.search import origin_of
 from eagerdbg.log.layout import WRITTEN, Role
 from eagerdbg.text import plural
 from eagerdbg.trace.columns import Column

@@ -22,11 +22,9 @@ def shared_parameter(both: Comparison, parting: Parting) -> Parting | None:
 def _second_use(both: Comparison, flow: Flow, end: int) -> Parting | None:
     other, partner = both.other(flow), both.side(flow).partner
     nodes = np.flatnonzero((flow.in_model & (flow.step == flow.step[end]) & (partner >= 0))[:end])
-    nodes = nodes[flow.operand_count[nodes] == other.operand_count[partner[nodes]]]
-    own, others = flow.all_operands(nodes), other.all_operands(partner[nodes])
+    own, others, readers = both.operands_of(flow, nodes)
     wanted = np.isin(flow.storage[own], flow.storage[flow.marked(Role.PARAMETER)[0]]) & other.is_state[others]
-    first_uses: dict[int, int] = {}
-    readers = np.repeat(nodes, flow.operand_count[nodes])
+    first_uses: dict[int, int] = {}  # By storage: what the other run has where this one first uses it.
     for node, tensor, twin in zip(readers[wanted].tolist(), own[wanted], others[wanted].tolist(), strict=True):
         first = first_uses.setdefault(int(flow.storage[tensor]), twin)
         if other.storage[first] != other.storage[twin]:

@@ -84,9 +84,8 @@ def has_autograd(site: Site) -> bool:
 def is_revisited(buffers: Buffers, buffer: int) -> bool:
     """Whether its own step's backward pass was not the last to reach it, which takes `retain_graph=True`."""
     alone = np.array([buffer])
-    born, used = buffers.born(alone), buffers.last_use[alone]
-    passes = np.append(used[buffers.in_phase(used, "backward")], buffers.last_backward[born[buffers.is_made(alone)]])
-    steps = buffers.trace.step_starts.searchsorted(np.append(born, passes), "right")
+    rows = np.append(buffers.born(alone), buffers.backward_uses(alone))
+    steps = buffers.trace.step_starts.searchsorted(rows, "right")
     return bool(steps.max() - steps[0] >= 2)
 
 

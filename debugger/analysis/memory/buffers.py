@@ -140,6 +140,11 @@ class Buffers:
         name[buffers] = self.trace.tables["marks"]["name"][rows]
         return name
 
+    def backward_uses(self, at: Column) -> Column:
+        """The last rows at which a backward pass read these buffers, or differentiated the ops that made them."""
+        uses, made = self.last_use[at], at[self.is_made(at)]
+        return np.append(uses[self.in_phase(uses, "backward")], self.last_backward[self.born(made)])
+
     def describe(self, buffer: int, view: int | None = None) -> Buffer:
         """With `view`, a row of `trace.tensors`, as that view of it."""
         trace, alone = self.trace, np.array([buffer])

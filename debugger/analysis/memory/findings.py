@@ -69,6 +69,10 @@ class Pile(NamedTuple):
         return self.holder_place if self.attached else None
 
     @property
+    def detached_at(self) -> Place | None:
+        return None if self.attached else self.holder_place
+
+    @property
     def fix(self) -> str:
         return _FIXES[self.holder]
 
@@ -82,7 +86,7 @@ class Pile(NamedTuple):
             "unit": self.unit,
             "attached": self.attached,
             "holder": self.holder,
-            "detached_at": None if self.attached else self.holder_place and self.holder_place.as_json(),
+            "detached_at": self.detached_at and self.detached_at.as_json(),
             "upstream": self.upstream,
             "running_total": self.running_total and self.running_total.as_json(),
             "fix": self.fix,

@@ -95,9 +95,10 @@ def _levels_off(buffers: Buffers, made: Column, members: Column) -> bool:
     """A pool or a cache that has filled: for as many steps as it grew, it is refilled or read, and grows no more."""
     starts, births = buffers.trace.step_starts, buffers.born(members)
     first, last = starts.searchsorted(births[[0, -1]], "right") - 1
-    if 2 * last - first >= len(starts):
+    as_long_again = last + (last - first)
+    if as_long_again >= len(starts):
         return False
-    later, born = starts[2 * last - first], buffers.born(made)
+    later, born = starts[as_long_again], buffers.born(made)
     watched = np.append(born[(births[-1] < born) & (born < later)], later)
     alive = born.searchsorted(watched, "right") - np.sort(buffers.end[made]).searchsorted(watched, "right")
     stays_full = 2 * alive.min() > len(members)
@@ -108,6 +109,4 @@ def _awaits_backward(buffers: Buffers, heap: Heap) -> bool:
     """A recurrent model keeps what each call made until the backward pass that follows the last, and has to."""
     births = buffers.born(heap.members)
     earlier = heap.members[: len(heap.members) // 2]
-    uses, made = buffers.last_use[earlier], earlier[buffers.is_made(earlier)]
-    passes = np.append(uses[buffers.in_phase(uses, "backward")], buffers.last_backward[buffers.born(made)])
-    return bool((passes > births[-1]).any())
+    return bool((buffers.backward_uses(earlier) > births[-1]).any())

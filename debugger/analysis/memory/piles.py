@@ -17,6 +17,8 @@ from eagerdbg.trace.columns import Column
 _MIN_GRAPH = 3  # This many ops whose results pile up and feed another's are taken for its autograd graph.
 _FOLLOWED = 16  # The largest heaps, from which the data flow is searched for a running total.
 
+Family = list[Heap]  # A heap that feeds no other, and then those that feed it.
+
 
 def find_piles(buffers: Buffers, device: str) -> list[Pile]:
     rounds = Rounds.of(buffers)
@@ -30,29 +32,42 @@ def _gathered(buffers: Buffers, heaps: Mapping[int, Heap]) -> Iterator[Pile]:
     graphs = autograd.feeding_heaps(buffers, {maker: heap.members for maker, heap in heaps.items()})
     families = [[heaps[each] for each in (head, *graphs[head])] for head in graphs]
     families.sort(key=lambda family: -sum(buffers.nbytes(heap.members).sum() for heap in family))
-    if held := _those_with(families, lambda heap: autograd.is_revisited(buffers, heap.oldest)):
+    held, pile = _held_by_backward(buffers, families)
+    if pile:
+        yield pile
+    yield from _held_by_program(buffers, [family for family in families if not any(family is each for each in held)])
+
+
+def _held_by_backward(buffers: Buffers, families: list[Family]) -> tuple[list[Family], Pile | None]:
+    """The families that `retain_graph=True` or `create_graph=True` keeps alive, and the one pile that they make."""
+    if held := _those_with(buffers, families, autograd.is_revisited):
         carrier = autograd.carrier(buffers, held[0][0].members)
-        yield _pile(buffers, *itertools.chain(*held))._replace(holder="retained graph", holder_place=carrier)
-    elif gradients := _those_with(families, lambda heap: autograd.is_attached_gradient(buffers, heap.oldest)):
-        held = _those_with(families, lambda heap: autograd.is_in_backward(buffers, heap.oldest))
-        pile = _pile(buffers, *itertools.chain(*held))
-        yield pile._replace(oldest=buffers.describe(gradients[0][0].oldest), holder="gradient graph")
-    others = [family for family in families if not any(family is each for each in held)]
+        return held, _pile(buffers, *itertools.chain(*held))._replace(holder="retained graph", holder_place=carrier)
+    if gradients := _those_with(buffers, families, autograd.is_attached_gradient):
+        held = _those_with(buffers, families, autograd.is_in_backward)
+        oldest = buffers.describe(gradients[0][0].oldest)
+        return held, _pile(buffers, *itertools.chain(*held))._replace(oldest=oldest, holder="gradient graph")
+    return [], None
+
+
+def _held_by_program(buffers: Buffers, families: list[Family]) -> Iterator[Pile]:
+    """A family is one pile if its head still has its graph, and otherwise one for each heap."""
     detached, (_, losses) = autograd.Detached(buffers), buffers.marked(Role.LOSS)
-    for position, family in enumerate(others):
-        heap, pile = family[0], _pile(buffers, *family)
+    for position, family in enumerate(families):
+        head, pile = family[0], _pile(buffers, *family)
         site = pile.oldest.place.site
-        may_hold = autograd.has_autograd(site) and heap.oldest not in detached
-        total = autograd.running_total(buffers, heap.members, detached) if may_hold and position < _FOLLOWED else None
-        has_graph = site.differentiable and (pile.upstream > 0 or total is not None)
-        if may_hold and (has_graph or pile.upstream >= _MIN_GRAPH or heap.oldest in losses):
-            yield pile._replace(holder="running total" if total else "graph", holder_place=total)
-        else:
-            yield from (_pile(buffers, each)._replace(holder_place=detached.place(each.oldest)) for each in family)
+        if autograd.has_autograd(site) and head.oldest not in detached:
+            total = autograd.running_total(buffers, head.members, detached) if position < _FOLLOWED else None
+            has_graph = site.differentiable and (pile.upstream > 0 or total is not None)
+            if has_graph or pile.upstream >= _MIN_GRAPH or head.oldest in losses:
+                yield pile._replace(holder="running total" if total else "graph", holder_place=total)
+                continue
+        yield from (_pile(buffers, heap)._replace(holder_place=detached.place(heap.oldest)) for heap in family)
 
 
-def _those_with(families: list[list[Heap]], test: Callable[[Heap], bool]) -> list[list[Heap]]:
-    return [family for family in families if any(map(test, family))]
+def _those_with(buffers: Buffers, families: list[Family], test: Callable[[Buffers, int], bool]) -> list[Family]:
+    """Those with a heap whose oldest buffer passes the test."""
+    return [family for family in families if any(test(buffers, heap.oldest) for heap in family)]
 
 
 def _pile(buffers: Buffers, head: Heap, *upstream: Heap) -> Pile:
