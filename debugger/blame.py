@@ -34,10 +34,12 @@ class Blame(NamedTuple):
     mask: int = 0  # The origin of the mask that the origin turned into a NaN.
     masklike: bool = False  # A computed -inf that may be meant as a mask: the log of 0, or -1e9 cast to float16.
     habitual: bool = False  # Its call site gave the same kind in an earlier step.
+    doubtful: bool = False  # An op such as `where` may have dropped it, and passed on a mask or a marker instead.
     evidence: tuple[Any, ...] = ()  # The recorder's capsules, to be written if it does harm.
 
 
 Blames = dict[int, Blame]
+SAVED = "saved"  # The name on the mark of a tensor that is read out to be written to a file.
 
 
 class Suspect(NamedTuple):
@@ -103,7 +105,8 @@ def _blame_kind(op: Operation, result: Suspect, kind: int, operands: Operands) -
     own = Blame(Source.COMPUTED, result.id, kind, backward=op.backward, habitual=bool(op.habits & kind))
     constants = 0 if op.name in families.TAKES_INFINITE_SETTING else op.constants
     passing = kind if kind == NAN or op.name in families.KEEPS_SIGN else INF
-    carried = _worst(operands, passing)
+    is_overwritten = op.name == "fill" and constants & kind  # As in `full_like(x, inf)`, where x gives only a shape.
+    carried = None if is_overwritten else _worst(operands, passing)
     if carried and not (_is_expected(carried) and _adds_more(op, result, kind, operands)):
         return _pass_on(op, result, kind, carried, operands)
     if constants & passing:

@@ -37,7 +37,10 @@ PRODUCTS = _names("addmm addmv baddbmm batch_norm conv einsum group_norm layer_n
 FINITENESS_TESTS = _names("eq isfinite isinf isnan ne")
 IGNORES_NAN = _names("nan_to_num nanmax nanmean nanmedian nanmin nanpercentile nanquantile nanstd nansum nanvar")
 # Ops that turn scores into predictions, which are finite whatever the scores are.
-DECISIONS = _names("argmax argmin argsort ge gt le lt max min sort topk")
+COMPARISONS = _names("ge gt le lt")
+DECISIONS = COMPARISONS | _names("argmax argmin argsort max min sort topk")
+# Ops that take each element from one of two operands, as a mask says.
+CHOICES = _names("masked_fill scatter where")
 # Ops for which the sign of an infinity in the result is that of one in an operand, unless they overflow.
 KEEPS_SIGN = MOVES | SELECTIONS | _names("add baddbmm cast cumsum exp exp2 expm1 log log10 log1p log2 mean sqrt sum")
 # Ops that have a pole, an edge to their domain or a quick overflow.

@@ -1,5 +1,6 @@
 """What an explanation holds besides its line, and when it has to say `unknown`."""
 
+import io
 import json
 import math
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 from explain_programs import FAULTS, HEALTHY
 from explain_programs.kit import INF, batch, decoys, mlp, train
+from explain_programs.outputs import unit
 from support import ROOT, cli, record_script, write_script
 
 from eagerdbg.analysis.explain import harm, lineage
@@ -160,8 +162,52 @@ def test_skipping_the_steps_that_repeat_finds_the_same_cause(record, monkeypatch
 
 
 def test_run_reports_predictions_that_were_made_from_nans(tmp_path):
-    source = "import numpy as np\nscores = np.sqrt(-np.ones((3, 2))) @ np.ones((2, 2))\nprint(scores.argmax(1))"
+    source = "import numpy as np\nscores = np.sqrt([[1.0, -1], [1, 1]]) @ np.ones((2, 2))\nprint(scores.argmax(1))"
     assert "square root of a negative" in cli("run", "-o", tmp_path / "trace", write_script(tmp_path, source)).stderr
+
+
+def test_predictions_of_which_some_are_left_out_are_unknown(record):
+    found = record(lambda: print(mlp(outputs=3)(unit(batch(0, 0))).argmax(1)[:4].tolist())).explain()
+    assert (found.verdict, found.cause) == ("unknown", None) and "leaves out some" in found.summary
+
+
+@pytest.mark.parametrize(("mode", "verdict"), [("concise-health", "unknown"), ("full-tensor", "healthy")])
+def test_a_choice_too_large_for_a_capsule_needs_its_values(record, mode, verdict):
+    slope = torch.arange(20_000.0) - 1
+    found = record(lambda: torch.where(slope > 0, 1 / slope, INF).tolist(), mode=mode).explain()
+    assert found.verdict == verdict and ("full-tensor" in repr(found)) == (verdict == "unknown")
+
+
+def test_a_write_that_the_trace_lacks_is_not_blamed_on_the_backward_pass(record):
+    hidden = mlp()(batch()).sigmoid()
+    hidden += 1
+    found = record(lambda: hidden.sum().backward(), raises=True).explain()
+    assert (found.verdict, found.cause) == ("unknown", None) and "inplace" in found.context[0]
+
+
+def test_saving_is_damage_and_writes_the_same_bytes(record):
+    recorded, plain = io.BytesIO(), io.BytesIO()
+
+    def program(file):
+        torch.save({"roots": torch.arange(-2.0, 2.0).sqrt(), "mask": torch.full((2,), INF)}, file)
+
+    program(plain)
+    assert record(lambda: program(recorded)).explain().damage.what.startswith("the value saved at")
+    assert recorded.getvalue() == plain.getvalue()
+
+
+def test_a_nan_that_is_saved_with_safetensors_is_damage(record):
+    safetensors = pytest.importorskip("safetensors.torch")
+    assert record(lambda: safetensors.save({"roots": batch().sqrt()})).explain().cause.kind == "root-of-negative"
+
+
+def test_a_divisor_is_traced_through_the_computed_branch_of_where(record):
+    def program():
+        x = batch(0, 0)
+        norm = x.norm(dim=1, keepdim=True)
+        print(x / torch.where(norm == 0, torch.zeros_like(norm), norm))
+
+    assert "the divisor comes from norm" in record(program).explain().cause.reason
 
 
 def test_the_command_explains_the_example(tmp_path):

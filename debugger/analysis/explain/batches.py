@@ -12,6 +12,7 @@ from eagerdbg.trace.model import Execution, Stack
 from eagerdbg.trace.trace import Trace
 
 _EXAMINED = 16
+_OUTLIER, _USUAL = 4, 1.5  # Ratios. Between the two, the data is evidence of nothing.
 
 
 class Surge(NamedTuple):
@@ -20,11 +21,11 @@ class Surge(NamedTuple):
 
     @property
     def is_outlier(self) -> bool:
-        return self.ratio >= 4
+        return self.ratio >= _OUTLIER
 
     @property
     def is_usual(self) -> bool:
-        return self.ratio <= 1.5
+        return self.ratio <= _USUAL
 
 
 def greatest_surge(trace: Trace, chain: Sequence[Execution]) -> Surge | None:

@@ -7,6 +7,7 @@ import numpy as np
 from eagerdbg.analysis.explain import inputs, masks
 from eagerdbg.analysis.explain.batches import greatest_surge
 from eagerdbg.analysis.explain.derivatives import BEFORE_NOT_AFTER, first_derivative, reason_in_any_phase
+from eagerdbg.analysis.explain.distributions import is_in_transform
 from eagerdbg.analysis.explain.divergence import runaway_cause
 from eagerdbg.analysis.explain.findings import Cause
 from eagerdbg.analysis.explain.harm import Harm, Harms
@@ -99,7 +100,9 @@ def _with_rewrite(scene: Scene, cause: Cause) -> Cause:
     from eagerdbg.analysis.lint import suggest_rewrite  # It loads the engine, which a healthy run has no use for.
 
     found = suggest_rewrite(scene.trace, scene.execution)
-    if found is None or scene.in_transform or (found.rule, cause.kind) == ("hypot", "infinite-gradient"):
+    if found is None or is_in_transform(scene.execution.site.stack):
+        return cause
+    if (found.rule, cause.kind) == ("hypot", "infinite-gradient"):
         return cause  # The gradient of hypot has the same pole.
     offers_both = found.kind == "changes" or cause.kind == "fully-masked-row"
     other = f"; or {cause.fix}" if offers_both else ""

@@ -44,7 +44,7 @@ def _earlier_read(harms: Harms, before: int) -> list[str]:
     """A lesser fault of its own, which must not be called harmless."""
     read = harms.read_out()
     place = read and place_of(harms.trace, harms.trace.tensor(read.blame.origin))
-    if not read or not place or read.mark.index_ > before:
+    if not read or read.doubt or not place or read.mark.index_ > before:
         return []
     kind = KIND_NAMES[read.blame.kind]
     return [f"before that, {kind} from {op_at_line(place.site)} was read at {line_of(read.mark.stack)}"]

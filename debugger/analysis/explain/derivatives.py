@@ -65,11 +65,12 @@ def reason_in_any_phase(scene: Scene) -> Reason:
 def first_derivative(scene: Scene) -> Execution | None:
     """If the op is at a pole of a second or higher derivative: the op of the first one that it stems from."""
     first, execution = None, scene.execution
-    while (
-        (forward := scene.trace.forward_of(execution)) and forward.site.derivative and forward.index < execution.index
-    ):
+    while forward := scene.trace.forward_of(execution):
+        if not forward.site.derivative or forward.index >= execution.index:
+            break
         first = execution = forward
-    return first if first and derivative_name(first.site.derivative) in _SINGULAR_POINTS and _is_modest(scene) else None
+    has_pole = first is not None and derivative_name(first.site.derivative) in _SINGULAR_POINTS
+    return first if has_pole and _is_modest(scene) else None
 
 
 def _pole_of(scene: Scene, name: str) -> tuple[str, str]:
@@ -80,16 +81,14 @@ def _pole_of(scene: Scene, name: str) -> tuple[str, str]:
 def _higher_derivative(scene: Scene, name: str) -> Reason:
     condition, fix = _pole_of(scene, name)
     if name == "norm":
-        condition, fix = (
-            "the vector is all zeros",
-            "write the norm as sqrt(sum(x * x) + 1e-8), or leave those points out",
-        )
-    return Reason(
-        "infinite-gradient", f"{condition}{scene.where}; the second derivative of {name} there is infinite", fix
-    )
+        condition = "the vector is all zeros"
+        fix = "write the norm as sqrt(sum(x * x) + 1e-8), or leave those points out"
+    text = f"{condition}{scene.where}; the second derivative of {name} there is infinite"
+    return Reason("infinite-gradient", text, fix)
 
 
 def _is_modest(scene: Scene) -> bool:
+    """Whether no operand is so large that the op may simply have overflowed."""
     return not any(1 / _TINY < abs(operand.norm) < math.inf for operand in scene.operands)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import dropwhile, takewhile
 from pathlib import PurePath
 
 from eagerdbg.analysis.explain.findings import Cause
@@ -28,13 +29,13 @@ _REJECTION_FIXES = [
 ]
 
 
-def _call_into_distributions(stack: Stack) -> Frame | None:
+def call_into_distributions(stack: Stack) -> Frame | None:
     return next((each for each in stack.frames if PurePath(each.file).parts[-3:-1] == ("torch", "distributions")), None)
 
 
 def in_the_users_terms(cause: Cause) -> Cause:
-    call = _call_into_distributions(cause.place.site.stack)
-    if call is None or cause.place.site.derivative or any(map(_is_transform, cause.place.site.stack.frames)):
+    call = call_into_distributions(cause.place.site.stack)
+    if call is None or cause.place.site.derivative or is_in_transform(cause.place.site.stack):
         return cause
     if call.function == "kl_divergence" and cause.kind in _IMPOSSIBLE:
         text = "the KL divergence is infinite: the second distribution gives probability 0 where the first does not"
@@ -49,21 +50,23 @@ def in_the_users_terms(cause: Cause) -> Cause:
     return cause
 
 
-def _is_transform(frame: Frame) -> bool:
-    return frame.file.endswith("transforms.py")
+def is_in_transform(stack: Stack) -> bool:
+    """Whether the op ran in a transform of a distribution, where the user cannot rewrite it."""
+    return any(PurePath(frame.file).parts[-2:] == ("distributions", "transforms.py") for frame in stack.frames)
 
 
 def failed_check(trace: Trace) -> tuple[Execution, Tensor] | None:
     """The first op of the last check of a constraint, and the tensor that it checked."""
-    found = None
-    for row in range(len(trace) - 1, max(len(trace) - _OPS_EXAMINED, 0) - 1, -1):
-        execution = trace.execution_at(row)
-        if not any(frame.function == "check" for frame in execution.site.stack.frames):
-            if found:
-                break
-        elif execution.inputs and (operand := trace.tensor(execution.inputs[0])).spec.dtype != "bool":
-            found = execution, operand
-    return found if found and _call_into_distributions(found[0].site.stack) else None
+    latest = map(trace.execution_at, reversed(range(len(trace))[-_OPS_EXAMINED:]))
+    check = takewhile(_is_in_a_check, dropwhile(lambda execution: not _is_in_a_check(execution), latest))
+    for execution in reversed(list(check)):
+        if execution.inputs and (checked := trace.tensor(execution.inputs[0])).spec.dtype != "bool":
+            return (execution, checked) if call_into_distributions(execution.site.stack) else None
+    return None
+
+
+def _is_in_a_check(execution: Execution) -> bool:
+    return any(frame.function == "check" for frame in execution.site.stack.frames)
 
 
 def rejection_fix(trace: Trace, error: str, checked: Tensor) -> str:

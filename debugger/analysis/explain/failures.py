@@ -7,12 +7,13 @@ import numpy as np
 
 from eagerdbg.analysis.explain import distributions
 from eagerdbg.analysis.explain.findings import Cause, Operand
+from eagerdbg.analysis.explain.overwrites import MODIFIED, overwriting_op
 from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
 from eagerdbg.analysis.explain.sources import original_of
 from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.families import MOVES
 from eagerdbg.log.layout import Owner
-from eagerdbg.trace.model import Execution, Site, Tensor
+from eagerdbg.trace.model import Execution, Frame, Site, Tensor
 from eagerdbg.trace.trace import Trace
 
 LISTED_OPERANDS = 8
@@ -41,12 +42,6 @@ _ERRORS = [
         r"backward through the graph a second time",
         "autograd-error",
         "detach what is carried from one step to the next (a hidden state, a running loss), or compute it anew",
-    ),
-    (
-        r"modified by an inplace operation",
-        "autograd-error",
-        "write the in-place op out of place (x = x + y, inplace=False), and call no optimizer's step() between a "
-        "forward pass and its backward pass",
     ),
     (
         r"does not require grad",
@@ -112,19 +107,28 @@ def refused_call(trace: Trace) -> Cause | None:
         return rejected
     if not len(trace) or not stack.frames or not error.startswith(_REFUSALS):
         return None
+    if modified := MODIFIED.search(error):
+        return overwriting_op(trace, modified)
     if died_of_a_nan(trace) or _FROM_ANOTHER_PROCESS.search(error):
         return None
     raiser, (kind, fix) = stack.frames[-1], _kind_and_fix(error)
-    by_a_framework = raiser.owner is Owner.FRAMEWORK and not _FRAMEWORKS.isdisjoint(PurePath(raiser.file).parts)
-    # A function written in C has no frame, so its error seems to come from the line that calls it.
-    by_its_c_code = (
-        kind != "op-error" and error.startswith("RuntimeError") and not raiser.code.lstrip().startswith("raise")
-    )
-    if not (by_a_framework or by_its_c_code):
+    if not _is_from_a_framework(raiser, error, is_familiar=kind != "op-error"):
         return None
     phase = "backward" if raiser.function == "_engine_run_backward" else "forward"
-    step = max([int(trace.tables["steps"]["step"].max(initial=0)), *(gap.end_step - 1 for gap in trace.notes.gaps)])
-    return Cause(Place(int(trace.ops["index"][-1]), step, Site("", phase, stack, stack)), kind, error, fix)
+    place = Place(int(trace.ops["index"][-1]), _last_step(trace), Site("", phase, stack, stack))
+    return Cause(place, kind, error, fix)
+
+
+def _is_from_a_framework(raiser: Frame, error: str, is_familiar: bool) -> bool:
+    if raiser.owner is Owner.FRAMEWORK and not _FRAMEWORKS.isdisjoint(PurePath(raiser.file).parts):
+        return True
+    # A function written in C has no frame, so its error seems to come from the line that calls it.
+    return is_familiar and error.startswith("RuntimeError") and not raiser.code.lstrip().startswith("raise")
+
+
+def _last_step(trace: Trace) -> int:
+    """Whether it was recorded or left out."""
+    return max([int(trace.tables["steps"]["step"].max(initial=0)), *(gap.end_step - 1 for gap in trace.notes.gaps)])
 
 
 def _rejected_argument(trace: Trace) -> Cause | None:

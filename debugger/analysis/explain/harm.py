@@ -1,28 +1,30 @@
 """Finds the damage from which an explanation starts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from eagerdbg import blame
+from eagerdbg.analysis.explain.distributions import call_into_distributions
 from eagerdbg.analysis.explain.lineage import Lineage
+from eagerdbg.analysis.explain.markers import is_looked_for
 from eagerdbg.analysis.explain.readouts import line_skips_nans, nans_are_skipped_later
-from eagerdbg.analysis.explain.scans import first_operands, flags_of, rows_named
+from eagerdbg.analysis.explain.scans import flags_of, rows_named
 from eagerdbg.analysis.explain.sources import is_made_from_constants
 from eagerdbg.analysis.places import place_of
-from eagerdbg.blame import Blame
-from eagerdbg.families import DECISIONS, FINITENESS_TESTS, IGNORES_NAN
+from eagerdbg.blame import SAVED, Blame, Source
+from eagerdbg.families import CHOICES, EXPONENTIALS, FINITENESS_TESTS, IGNORES_NAN, SINGULAR
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import NAN, NONFINITE, Role
 from eagerdbg.trace.columns import MAX_NUMBER, Column
-from eagerdbg.trace.model import Execution, Mark
+from eagerdbg.trace.model import Execution, Mark, Tensor
 from eagerdbg.trace.trace import Trace
 
 MANY_MARKS = 500  # Past this, those that only repeat an earlier one are not examined.
 _LASTING_ROLES = [Role.PARAMETER, Role.BUFFER, Role.LOSS, Role.OUTPUT]
-_LOOK_AT_NANS = FINITENESS_TESTS | IGNORES_NAN | {"gather", "masked_fill", "scatter", "where"}
+_LOOK_AT_NANS = FINITENESS_TESTS | IGNORES_NAN | CHOICES | {"gather"}
 _LAST_OPS = 32
 _LAST_READS = 4  # In ops before the end.
 
@@ -30,6 +32,17 @@ _LAST_READS = 4  # In ops before the end.
 class Harm(NamedTuple):
     mark: Mark
     blame: Blame
+    doubt: str = ""  # Why it may be no harm after all.
+
+
+def first_certain(harms: Iterable[Harm]) -> Harm | None:
+    """Or else the first of the doubtful ones."""
+    first = None
+    for harm in harms:
+        if not harm.doubt:
+            return harm
+        first = first or harm
+    return first
 
 
 class Harms:
@@ -54,28 +67,14 @@ class Harms:
         """A NaN or an infinity that was cast to an integer, which then was out of range."""
         queue = [each for each in map(self.trace.tensor, failed.inputs) if not is_inexact(each.spec.dtype)]
         for tensor in islice(queue, _LAST_OPS):
-            producer = self.trace.producer(tensor)
-            for operand in map(self.trace.tensor, producer.inputs if producer else ()):
+            if (producer := self.trace.producer(tensor)) is None:
+                continue
+            makes_integers = producer.site.name == "cast" and tensor.spec.dtype != "bool"
+            for operand in map(self.trace.tensor, producer.inputs):
                 if not is_inexact(operand.spec.dtype):
                     queue.append(operand)
-                elif operand.nonfinite and producer and producer.site.name == "cast" and tensor.spec.dtype != "bool":
+                elif makes_integers and operand.nonfinite:
                     return self.judge(Mark(operand.id, Role.FATAL, failed.index, failed.step, "", failed.site.stack))
-        return None
-
-    def decided_on(self) -> Harm | None:
-        """Scores that are all NaN give finite predictions, and so a finite metric, that mean nothing."""
-        if not (self.trace.ops["flags"][self.lineage.habits.novelties] & NAN).any():
-            return None
-        rows, scores = first_operands(self.trace, rows_named(self.trace, DECISIONS))
-        spoiled = np.flatnonzero(flags_of(self.trace, scores) & NAN)
-        tested = first_operands(self.trace, rows_named(self.trace, FINITENESS_TESTS))[1]
-        if (flags_of(self.trace, tested) & NAN).any():
-            return None  # The program looks for NaNs, and may drop this batch.
-        for at in spoiled[:MANY_MARKS].tolist():
-            tensor, op = self.trace.tensor(int(scores[at])), self.trace.execution_at(int(rows[at]))
-            harm = self.judge(Mark(tensor.id, Role.READ, op.index, op.step, "", op.site.stack))
-            if harm and harm.blame.spread and not harm.blame.backward and 1 < tensor.spec.size == tensor.counts.nan:
-                return harm
         return None
 
     def _fatal(self) -> Iterator[Harm]:
@@ -92,7 +91,7 @@ class Harms:
 
     def read_out(self) -> Harm | None:
         """The first harm to a number that left the computation."""
-        return next(filter(self._is_unhandled, self._harms(self._roles == Role.READ)), None)
+        return first_certain(filter(self._is_unhandled, self._harms(self._roles == Role.READ)))
 
     def handed_over(self) -> Harm | None:
         """For a program that died of a NaN outside any op: what it read out just before, even as a mere marker."""
@@ -119,6 +118,8 @@ class Harms:
 
     def judge(self, mark: Mark) -> Harm | None:
         found = blame.harmful(mark.role, self.lineage.blames(mark.tensor), mark.step in self.skipped_steps)
+        if found and found.doubtful and not found.spread and mark.role is Role.READ:
+            return Harm(mark, found, "an op such as where may have put a mask or a marker in its place")
         return found and Harm(mark, found)
 
     def _judge(self, row: int) -> Harm | None:
@@ -144,13 +145,17 @@ class Harms:
         return positions[np.union1d(firsts, len(keys) - 1 - lasts)]
 
     def _is_unhandled(self, harm: Harm) -> bool:
-        read = self.trace.tensor(harm.mark.tensor)
+        """Whether a value that was read out is one that the program does not expect."""
+        read, origin = self.trace.tensor(harm.mark.tensor), self.trace.tensor(harm.blame.origin)
+        if harm.mark.name == SAVED and self._is_fit_to_save(harm, read, origin):
+            return False
+        if call_into_distributions(harm.mark.stack) and not self.trace.notes.end.error:
+            return False  # It was printed into the message of an error, which the program caught.
         if not harm.blame.spread:
             if line_skips_nans(harm.mark.stack):
                 return read.spec.size == 1  # An array may be on its way to that call.
             if read.flags & NONFINITE == NAN and nans_are_skipped_later(self.trace, harm.mark.stack):
                 return False
-        origin = self.trace.tensor(harm.blame.origin)
         if harm.blame.masklike and not harm.blame.spread and not self.trace.translated:
             return not (self.trace.name_of(read) or is_made_from_constants(self.trace, origin))
         # A program may scale its loss by hand. No bad gradient was applied, or there would be lasting harm.
@@ -158,3 +163,17 @@ class Harms:
         scaled = place is not None and place.site.phase == "backward" and origin.spec.dtype == "float16"
         marks = self.trace.tables["marks"]
         return not (scaled and (marks["role"] == Role.GRADIENT).any())
+
+    def _is_fit_to_save(self, harm: Harm, saved: Tensor, origin: Tensor) -> bool:
+        """A file also holds what the program has no use for, or uses with care: state, tables and spare room."""
+        maker = self.trace.producer(origin)
+        if maker and maker.site.phase in ("backward", "optimizer"):
+            return True  # Had it reached the weights, there would be lasting harm.
+        if harm.blame.spread:
+            return False
+        if harm.blame.source is Source.UNWRITTEN or harm.blame.masklike:
+            return True
+        if self.lineage.blames(saved.id).get(NAN) is harm.blame:
+            return is_looked_for(self.lineage, origin, harm.mark.index_)
+        # The infinity at a pole, such as 1/0 at the end of a noise schedule, is exact. An overflow has lost a number.
+        return maker is not None and maker.site.name in SINGULAR - EXPONENTIALS

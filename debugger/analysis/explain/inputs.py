@@ -2,23 +2,20 @@
 
 import math
 
-import numpy as np
-
 from eagerdbg.analysis.explain.findings import Cause, Reason
 from eagerdbg.analysis.explain.harm import Harm
 from eagerdbg.analysis.explain.lineage import Lineage
+from eagerdbg.analysis.explain.markers import is_looked_for
 from eagerdbg.analysis.explain.route import Hop, hops_to, until_mixed
-from eagerdbg.analysis.explain.scans import first_operands, flags_of, row_from, rows_named, spoiled_derivative
+from eagerdbg.analysis.explain.scans import row_from, rows_named, spoiled_derivative
 from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.explain.sources import holds_truth_values, line_that_made
 from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.analysis.wording import UNINITIALISED_FIX, op_phrase
-from eagerdbg.families import ELEMENTWISE, ENTRIES, FINITENESS_TESTS, IGNORES_NAN, MOVES
+from eagerdbg.families import ELEMENTWISE, ENTRIES, MOVES
 from eagerdbg.log.layout import BLANK, KIND_NAMES, NAN, Arrival
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
-
-_TESTS_EXAMINED = 24
 
 
 def _cause_at(trace: Trace, tensor: Tensor, reason: Reason) -> Cause | None:
@@ -79,7 +76,7 @@ def _marker_leaked(lineage: Lineage, origin: Tensor, hops: list[Hop]) -> Cause |
             text = f"0 * NaN is NaN: {missing}, and multiplying by a mask does not remove them"
             fix = "replace the missing values before they are used (nan_to_num or where), or index with the mask"
             return Cause(Place.of(hop.execution), "masked-by-multiplying", text, fix)
-    if not early or not early[-1].blame.spread or not _is_looked_for(lineage, origin, early[-1]):
+    if not early or not early[-1].blame.spread or not is_looked_for(lineage, origin, early[-1].execution.index):
         return None
     mixer = early[-1].execution
     if hops[-1].blame.revived and (backward := spoiled_derivative(trace, mixer)):
@@ -100,21 +97,6 @@ def _multiplies_by_mask(trace: Trace, hop: Hop) -> bool:
         kept = (hop.tensor.spec.size - hop.tensor.counts.nan) * operand.spec.size / max(hop.tensor.spec.size, 1)
         zero_where_missing = kept > 1 and math.isclose(operand.norm * operand.norm, kept, rel_tol=1e-6)
         if not operand.nonfinite and (zero_where_missing or holds_truth_values(trace, operand)):
-            return True
-    return False
-
-
-def _is_looked_for(lineage: Lineage, origin: Tensor, leak: Hop) -> bool:
-    """Whether the program finds the NaNs of this data one by one, which a mere check for any of them does not."""
-    trace, made = lineage.trace, line_that_made(lineage.trace, origin)
-    rows, tested = first_operands(trace, rows_named(trace, FINITENESS_TESTS | IGNORES_NAN))
-    with_nans = np.flatnonzero(flags_of(trace, tested) & NAN)
-    middle = int(rows[with_nans].searchsorted(row_from(trace, leak.execution.index)))
-    for position in with_nans[max(middle - _TESTS_EXAMINED, 0) : middle + 2].tolist():
-        blame, row = lineage.blames(int(tested[position]))[NAN], int(rows[position])
-        verdicts = trace.ops["first_output"][rows_named(trace, ("any", "all"), row, row + 6)].tolist()
-        only_checks = any(trace.tensor(verdict).spec.size == 1 for verdict in verdicts)
-        if not blame.spread and not only_checks and line_that_made(trace, trace.tensor(blame.origin)) == made:
             return True
     return False
 

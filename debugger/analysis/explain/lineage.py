@@ -5,9 +5,11 @@ from collections import Counter
 from typing import NamedTuple
 
 from eagerdbg import blame
+from eagerdbg.analysis.explain.choices import chooses_from
 from eagerdbg.analysis.explain.scans import Habits, row_from
-from eagerdbg.blame import Blame, Blames, Operation, Source, Suspect
-from eagerdbg.families import lane_operands
+from eagerdbg.analysis.explain.scene import Scene
+from eagerdbg.blame import Blame, Blames, Operands, Operation, Source, Suspect
+from eagerdbg.families import CHOICES, lane_operands
 from eagerdbg.log.layout import NONFINITE, Arrival
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
@@ -95,7 +97,7 @@ class Lineage:
 
     def _blame(self, visit: _Visit) -> Blames:
         tensor, producer, parents, is_repeat = visit
-        tainted = [self._known[parent.id] for parent in parents if parent.nonfinite]
+        tainted: Operands = [self._known[parent.id] for parent in parents if parent.nonfinite]
         if producer is None or is_repeat:
             arrival = tensor.sighting.arrival if tensor.sighting else Arrival.CARRIED
             return blame.blame_arrival(arrival, _suspect(tensor), tainted)
@@ -105,11 +107,29 @@ class Lineage:
             blame.constant_kinds(self.trace.arguments(producer)),
             self.habits.kinds_before(row_from(self.trace, producer.index)),
         )
+        if op.name in CHOICES:
+            tainted = self._chosen(producer, tensor, op.constants, tainted)
         blames = blame.blame_result(op, _suspect(tensor), tainted)
         if all(parent.storage for parent in parents):
             return blames
         # An operand's record is lost, so the op may only have passed on what it was given.
         return {kind: each if each.parent else each._replace(source=Source.UNKNOWN) for kind, each in blames.items()}
+
+    def _chosen(self, choice: Execution, result: Tensor, constants: int, operands: Operands) -> Operands:
+        """Where a computed value meets a mask or a marker of its kind, it keeps its blame only if it was chosen."""
+        intended = constants
+        for _, blames in operands:
+            intended |= sum(kind for kind, each in blames.items() if each.source <= Source.DATA)
+        chosen = [(operand, dict(blames)) for operand, blames in operands]
+        for kind in blame.kinds_in(intended & result.flags):
+            for operand, blames in chosen:
+                if kind in blames and blames[kind].source > Source.DATA:
+                    is_chosen = chooses_from(Scene(self.trace, choice, result, kind), operand.id)
+                    if is_chosen is None:
+                        blames[kind] = blames[kind]._replace(doubtful=True)
+                    elif not is_chosen:
+                        del blames[kind]
+        return chosen
 
 
 def _suspect(tensor: Tensor) -> Suspect:

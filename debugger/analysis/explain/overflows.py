@@ -88,11 +88,9 @@ def find_swelling(scene: Scene) -> Swelling:
     while tensor is not None and size > modest and len(swelling.tensors) < _MAX_HOPS:
         swelling.tensors.append(tensor)
         producer = trace.producer(tensor)
-        if producer is None and not trace.name_of(tensor) and (written := _last_write(trace, tensor)):
-            tensor = written
-            continue
         if producer is None:
-            break
+            tensor = None if trace.name_of(tensor) else _last_write(trace, tensor)
+            continue
         swelling.producers.append(producer)
         if producer.site.name == "nan_to_num" or trace.name_of(tensor):
             break

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from eagerdbg.analysis.explain.distributions import is_in_transform
 from eagerdbg.analysis.explain.findings import Reason
 from eagerdbg.analysis.explain.overflows import overflow
 from eagerdbg.analysis.explain.scene import Scene
@@ -140,14 +141,13 @@ def _logarithm(scene: Scene) -> Reason | None:
             fix = "the input is a logarithm already: pass probabilities, or say so (log_target=True for kl_div)"
         return Reason("log-of-negative", text, fix)
     text = f"log of 0: the input is exactly {pole}{scene.where}{source}"
-    return Reason(
-        "log-of-zero", text, _WIDER_GUARD_FIX if _lost_guard(scene, argument) else _logarithm_fix(scene, argument)
-    )
+    return Reason("log-of-zero", text, _logarithm_fix(scene, argument))
 
 
 def _logarithm_fix(scene: Scene, argument: int) -> str:
-    makers = _maker_names(scene, argument)
-    margin = scene.margin
+    makers, margin = _maker_names(scene, argument), scene.margin
+    if _lost_guard(scene, argument):
+        return _WIDER_GUARD_FIX
     if "softmax" in makers[:2] or makers[:2] == ["div", "exp"]:
         return "use log_softmax in place of log(softmax(x)), or cross_entropy on the logits"
     if "sigmoid" in makers:
@@ -167,7 +167,8 @@ def _input_is(scene: Scene, argument: int = 0) -> str:
     value = scene.number(argument)
     if value is None:
         return ""
-    return f": the input is {repr(value) if abs(value) != 1 and number(abs(value)) == '1' else number(value)}"
+    rounds_to_one = abs(value) != 1 and number(abs(value)) == "1"  # Which would hide that it is outside [-1, 1].
+    return f": the input is {repr(value) if rounds_to_one else number(value)}"
 
 
 def _root(scene: Scene) -> Reason | None:
@@ -199,7 +200,7 @@ def _outside_domain(scene: Scene) -> Reason:
     fix = f"clamp the input to just inside {domain}, by a margin such as {scene.margin}"
     if (inverse := _INVERSES.get(scene.name)) in _maker_names(scene, 0):  # A clamp would give a wrong value back.
         fix = f"use the input of {inverse} instead of undoing it, as it has saturated"
-        if scene.in_transform:
+        if is_in_transform(scene.execution.site.stack):
             fix += f": {str(inverse).title()}Transform(cache_size=1) does that"
     return Reason("outside-domain", text, fix)
 

@@ -61,9 +61,13 @@ def find_runaway(trace: Trace, overflow: Execution, surge: Surge | None) -> Runa
     climb = min(runaways, key=lambda climb: trace.execution(climb.first_update).step)
     name, _, norms, writers = climb.history
     update, last = trace.execution(climb.first_update), trace.execution(int(writers[-1]))
-    setbacks = _setbacks(trace, climb, overflow)
-    plunges = len(setbacks) > _PATIENCE and setbacks[-_PATIENCE:].max() < -100 and setbacks.max() < 1
-    return Runaway(update, name, float(norms[climb.onset]), float(norms[-1]), last, bool(plunges))
+    plunges = _plunges(_setbacks(trace, climb, overflow))
+    return Runaway(update, name, float(norms[climb.onset]), float(norms[-1]), last, plunges)
+
+
+def _plunges(setbacks: Column) -> bool:
+    """Whether the loss never doubled, and ends below its start by a hundred times its size."""
+    return bool(len(setbacks) > _PATIENCE and setbacks.max() < 1 and setbacks[-_PATIENCE:].max() < -100)
 
 
 def _is_runaway(trace: Trace, climb: _Climb, overflow: Execution, surge: Surge | None) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eagerdbg.log.layout import NONFINITE
+from eagerdbg.log.layout import NAN, NONFINITE
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Execution
 from eagerdbg.trace.trace import Trace
@@ -62,6 +62,13 @@ def first_operands(trace: Trace, rows: Column) -> tuple[Column, Column]:
     """Those of the rows that have operands, and the id of the first operand of each."""
     rows = rows[trace.ops["inputs"][rows] > 0]
     return rows, trace.tables["inputs"]["id"][trace.ops["first_input"][rows]]
+
+
+def operands_with_nans(trace: Trace, names: Collection[str]) -> tuple[Column, Column]:
+    """The rows of the executions with these common names whose first operand holds a NaN, and the id of each."""
+    rows, operands = first_operands(trace, rows_named(trace, names))
+    spoiled = flags_of(trace, operands) & NAN != 0
+    return rows[spoiled], operands[spoiled]
 
 
 class Habits:

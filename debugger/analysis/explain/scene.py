@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eagerdbg.analysis.explain.findings import Element
 from eagerdbg.analysis.explain.sources import maker_of
@@ -84,7 +85,7 @@ class Scene:
         kept = self.trace.value(self.result.id)
         if kept is None or kept.array.dtype.kind not in "fc":
             return [(0,) * len(self.result.spec.shape)] if self.result.spec.size == 1 else []
-        bad = np.isnan(kept.array) if self.kind == NAN else kept.array == _VALUES[self.kind]
+        bad = elements_of_kind(kept.array, self.kind)
         first = np.flatnonzero(bad)[:LISTED_ELEMENTS]
         return [tuple(np.add(np.unravel_index(at, bad.shape), kept.start).astype(int).tolist()) for at in first]
 
@@ -99,6 +100,11 @@ class Scene:
             return argument.norm
         kept = self.trace.value(argument.id)
         return None if kept is None or position is None else _element(kept, argument.spec.shape, position)
+
+    def whole(self, tensor: Tensor) -> NDArray[Any] | None:
+        """Its elements, if all of them were kept."""
+        kept = self.trace.value(tensor.id)
+        return kept.array if kept is not None and kept.array.shape == tensor.spec.shape else None
 
     def largest(self, tensor: Tensor) -> float | None:
         """The finite element of greatest magnitude."""
@@ -168,11 +174,6 @@ class Scene:
         site = self.execution.site
         return site.own_stack.user_frame != site.stack.user_frame and site.own_stack.user_frame.function == "backward"
 
-    @property
-    def in_transform(self) -> bool:
-        """Whether the op ran in a transform of a distribution, where the user cannot rewrite it."""
-        return any(frame.file.endswith("distributions/transforms.py") for frame in self.execution.site.stack.frames)
-
     def bad_rows(self) -> tuple[int, ...]:
         """The positions along the result's first axis that hold bad elements, if they are few."""
         capsule, kept = self.trace.capsule(self.execution.index), self.trace.value(self.result.id)
@@ -185,6 +186,11 @@ class Scene:
         else:
             return ()
         return tuple(rows) if 0 < count <= min(FEW_SAMPLES, shape[0] // 2) else ()
+
+
+def elements_of_kind(array: NDArray[Any], kind: int) -> NDArray[np.bool_]:
+    found: NDArray[np.bool_] = np.isnan(array) if kind == NAN else array == _VALUES[kind]
+    return found
 
 
 def _element(kept: KeptValue, shape: tuple[int, ...], position: Position) -> float | None:

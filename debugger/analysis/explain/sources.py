@@ -9,6 +9,7 @@ from eagerdbg.trace.model import Execution, Site, Tensor
 from eagerdbg.trace.trace import Trace
 
 _KEEP_VALUES = MOVES | {"cast"}
+_MAKE_CONSTANTS = {"enter", "fill", "ones_like", "zeros_like"}
 _KEEP_TRUTH_VALUES = (_KEEP_VALUES | {"rsub"}) - {"where"}  # `rsub` is in `1 - mask`.
 
 
@@ -18,11 +19,22 @@ def line_that_made(trace: Trace, tensor: Tensor) -> str:
 
 
 def source_of(trace: Trace, tensor: Tensor, through: Callable[[Site], bool] = lambda site: True) -> Tensor | None:
-    """The first operand of the op that made it. It has to be older, or a damaged trace could lead in a circle."""
+    """The main operand of the op that made it. It has to be older, or a damaged trace could lead in a circle."""
     producer = trace.producer(tensor)
-    if producer is None or not producer.inputs or producer.inputs[0] >= tensor.id or not through(producer.site):
+    if producer is None or not producer.inputs or not through(producer.site):
         return None
-    return trace.tensor(producer.inputs[0])
+    source = _computed_branch(trace, producer) if producer.site.name == "where" else producer.inputs[0]
+    return trace.tensor(source) if source < tensor.id else None
+
+
+def _computed_branch(trace: Trace, where: Execution) -> int:
+    """Between two constants, it is the condition that shapes the result."""
+    condition, *branches = where.inputs
+    for branch in branches:
+        maker = trace.producer(trace.tensor(branch))
+        if maker and maker.inputs and maker.site.name not in _MAKE_CONSTANTS:
+            return branch
+    return condition
 
 
 def original_of(trace: Trace, tensor: Tensor, through: Callable[[Site], bool]) -> Tensor:

@@ -1,5 +1,6 @@
 """Puts the explanation together."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from eagerdbg.analysis.explain.causes import find_cause
@@ -14,10 +15,13 @@ from eagerdbg.analysis.explain.failures import (
     refused_call,
 )
 from eagerdbg.analysis.explain.findings import Cause, Damage, Explanation, Link
-from eagerdbg.analysis.explain.harm import Harm, Harms
+from eagerdbg.analysis.explain.harm import Harm, Harms, first_certain
+from eagerdbg.analysis.explain.overwrites import MODIFIED
+from eagerdbg.analysis.explain.predictions import spoiled_predictions
 from eagerdbg.analysis.explain.stalls import Stall, guard_stall, scaler_stall
 from eagerdbg.analysis.places import place_of
-from eagerdbg.analysis.wording import line_of, op_phrase
+from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
+from eagerdbg.blame import SAVED
 from eagerdbg.log.layout import KIND_NAMES, Arrival, Role
 from eagerdbg.trace.model import Mark, Tensor
 from eagerdbg.trace.trace import Trace
@@ -44,15 +48,44 @@ def explain(trace: Trace) -> Explanation:
     stall = scaler_stall(harms)
     if stall and (harm is None or (stall.first_step < harm.mark.step and stall.harm.mark.step <= harm.mark.step)):
         return _explain_stall(harms, stall)
-    read = harms.read_out()
-    if harm and read and read.mark.step < harm.mark.step and read.blame.origin == harm.blame.origin:
-        harm = read  # The same fault, at the point where the user first saw it.
-    if harm := harm or read or (harms.handed_over() if died_of_a_nan(trace) else None) or harms.decided_on():
+    harm = _where_first_seen(harms, harm) if harm else first_certain(_passing_harms(harms))
+    if harm and not harm.doubt:
         return explain_harm(harms, harm)
     if refused := refused_call(trace):
         return _explain_failure(trace, refused, [])
-    stall = guard_stall(harms)
-    return _explain_stall(harms, stall) if stall else _nothing_found(harms)
+    if stall := guard_stall(harms):
+        return _explain_stall(harms, stall)
+    return _explain_doubt(harms, harm) if harm else _nothing_found(harms)
+
+
+def _where_first_seen(harms: Harms, lasting: Harm) -> Harm:
+    """The user may have seen the same fault in a number that was read out in an earlier step."""
+    read = harms.read_out()
+    if read and not read.doubt and read.mark.step < lasting.mark.step and read.blame.origin == lasting.blame.origin:
+        return read
+    return lasting
+
+
+def _passing_harms(harms: Harms) -> Iterator[Harm]:
+    """To numbers that left the computation, the plainest first."""
+    if read := harms.read_out():
+        yield read
+    if died_of_a_nan(harms.trace) and (handed_over := harms.handed_over()):
+        yield handed_over
+    if spoiled := spoiled_predictions(harms):
+        yield spoiled
+
+
+def _explain_doubt(harms: Harms, harm: Harm) -> Explanation:
+    found = explain_harm(harms, harm)
+    if found.cause is None or found.damage is None:
+        return found
+    summary = (
+        f"{KIND_NAMES[harm.blame.kind]} from {op_at_line(found.cause.place.site)} may have reached "
+        f"{found.damage.what}, but {harm.doubt}"
+    )
+    advice = "record with --mode full-tensor, which keeps the masks" if harm.blame.doubtful else found.cause.fix
+    return Explanation("unknown", summary, context=[found.cause.reason, *found.context], advice=advice, rank=found.rank)
 
 
 def explain_harm(harms: Harms, harm: Harm) -> Explanation:
@@ -103,12 +136,16 @@ def _headline(cause: Cause, damage: Damage) -> str:
 
 
 def _describe(harms: Harms, mark: Mark) -> str:
+    if mark.role is Role.READ:
+        return f"the value {'saved' if mark.name == SAVED else 'read'} at {line_of(mark.stack)}"
     others = harms.alongside(mark) if mark.name else 0
     name = f"{mark.name} and {others:,} more" if others else mark.name
+    if mark.role is Role.PARAMETER and name.startswith("parameter["):  # It has only a place in an optimizer's list.
+        name = name.removeprefix("parameter")
     return {
-        Role.PARAMETER: f"the parameter {name.removeprefix('parameter') if name.startswith('parameter[') else name}",
-        Role.BUFFER: f"the buffer {name}",
-        Role.GRADIENT: f"the gradient of {name}",
+        Role.PARAMETER: f"the parameter {name}" if name else "a parameter",
+        Role.BUFFER: f"the buffer {name}" if name else "a buffer",
+        Role.GRADIENT: f"the gradient of {name}" if name else "a gradient",
         Role.LOSS: "the loss",
         Role.OUTPUT: "the model's output",
         Role.REJECTED: "the gradients",
@@ -125,11 +162,19 @@ def _explain_stall(harms: Harms, stall: Stall) -> Explanation:
 
 
 def _explain_failure(trace: Trace, cause: Cause, context: list[str]) -> Explanation:
-    site = cause.place.site
-    who = op_phrase(site) if site.op_type else "the backward pass" if site.phase == "backward" else "a call"
-    who = "a distribution" if cause.kind == "invalid-argument" else who
-    summary = f"{who} raised an error in step {cause.place.step}"
+    summary = f"{_what_failed(trace, cause)} in step {cause.place.step}"
     return Explanation("fault", summary, cause, context=context + trace.losses, rank=trace.rank)
+
+
+def _what_failed(trace: Trace, cause: Cause) -> str:
+    site = cause.place.site
+    if MODIFIED.search(trace.notes.end.error):
+        return "the backward pass raised an error over a tensor that was changed in place"
+    if cause.kind == "invalid-argument":
+        return "a distribution raised an error"
+    if site.op_type:
+        return f"{op_phrase(site)} raised an error"
+    return "the backward pass raised an error" if site.phase == "backward" else "a call raised an error"
 
 
 def _nothing_found(harms: Harms) -> Explanation:

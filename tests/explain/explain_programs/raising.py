@@ -142,3 +142,41 @@ def hidden_state_keeps_its_graph():
 @fault("forward", "autograd-error", "detach()")
 def prediction_goes_to_numpy_with_its_graph():
     mlp()(batch()).numpy()  # cause
+
+
+@fault("forward", "autograd-error", "which relu at")
+def residual_is_added_in_place_among_harmless_writes():
+    x = batch()
+    hidden = nn.Linear(4, 4)(x).relu()
+    hidden += x  # cause
+    out = nn.Linear(4, 4)(hidden)
+    out += hidden
+    out = nn.Linear(4, 4)(out.relu_())
+    out *= 2
+    out.sum().backward()
+
+
+@fault("optimizer", "autograd-error", "the optimizer overwrites 2.weight")
+def step_between_two_backward_passes():
+    critic = mlp()
+    optimizer, scores = torch.optim.AdamW(critic.parameters()), critic(batch())
+    scores.mean().backward(retain_graph=True)
+    optimizer.step()  # cause
+    scores.square().mean().backward()
+
+
+@fault("forward", "autograd-error", "stack")
+def states_are_written_into_one_tensor():
+    cell, states = nn.Linear(4, 4), torch.zeros(4, 4)
+    for time in range(1, 4):
+        states[time] = cell(states[time - 1]).tanh()  # cause
+    states.sum().backward()
+
+
+@fault("forward", "autograd-error", "binary_cross_entropy")
+def labels_are_refilled_before_the_backward_pass():
+    model, target = mlp(), torch.ones(8, 1)
+    real = F.binary_cross_entropy(model(batch()).sigmoid(), target)
+    target.fill_(0)  # cause
+    fake = F.binary_cross_entropy(model(batch()).sigmoid(), target)
+    torch.autograd.grad(real + fake, list(model.parameters()))
