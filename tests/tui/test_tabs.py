@@ -84,6 +84,14 @@ async def test_a_computation_with_those_it_embeds(browse, samples):
         assert "call(" in user.cursor_line
 
 
+async def test_the_next_execution_is_the_one_after_that_on_show(browse, samples):
+    async with browse(samples / "computation", (120, 35)) as user:
+        await user.press("2", "home", "5")
+        title = next(line for line in user.lines if "run as #" in line)
+        await user.press(".")
+        assert "run as #" in user.screen and title not in user.lines
+
+
 async def test_lint_replay_and_memory(browse, samples):
     async with browse(samples / "forward-fault", (120, 35)) as user:
         for key, wanted in [("6", "logistic.py:1"), ("7", "float64"), ("8", "peak")]:
@@ -106,6 +114,11 @@ async def test_two_runs_open_side_by_side_where_they_part(browse, samples):
         assert user.cursor_line.split()[:4] == parting.split()[:4]
         await user.press("enter")
         assert (user.tab, user.index) == ("Ops", int(parting.split()[1]))
+
+
+async def test_a_small_screen_shows_the_ops_around_the_parting(browse, samples):
+    async with browse(samples / "diverging-a", (80, 24), comparison=Comparison(samples / "diverging-b")) as user:
+        assert sum(line.lstrip().startswith(("=", "≠")) for line in user.lines) >= 4
 
 
 async def test_a_comparison_with_an_empty_trace_has_no_divergence(browse, samples, tmp_path):

@@ -148,8 +148,8 @@ class GraphView(View):
 
     def action_run(self, direction: int) -> None:
         if reading := self.shared.reading:
-            here = self.shared.index or 0
-            self.work(lambda: _next_run(reading.trace, here, direction), self.select)
+            trace, here = reading.trace, self.shared.index or 0
+            self.work(lambda: _next_run(trace, _run_near(trace, here) or here, direction), self.select)
 
 
 def _next_run(trace: Trace, index: int, direction: int) -> int | None:
@@ -157,13 +157,16 @@ def _next_run(trace: Trace, index: int, direction: int) -> int | None:
     return None if row is None else int(trace.ops["index"][row])
 
 
+def _run_near(trace: Trace, index: int) -> int | None:
+    """This execution, or else the next that has a graph: a run is recorded just after the ops in it."""
+    own = trace.row_of(index) is not None and trace.execution(index).site.graph_id
+    return index if own else _next_run(trace, index, 1) or _next_run(trace, index, -1)
+
+
 def _listings_near(trace: Trace, index: int) -> tuple[str, list[Listing]]:
-    """Those of this execution, or else of the next that has a graph: a run is recorded just after the ops in it."""
     from eagerdbg.analysis.computations import read_computation
 
-    own = trace.row_of(index) is not None and trace.execution(index).site.graph_id
-    found = index if own else _next_run(trace, index, 1) or _next_run(trace, index, -1)
-    if found is None:
+    if (found := _run_near(trace, index)) is None:
         raise EagerdbgError(
             "No execution in this trace has a graph_id: every op ran on its own.\n"
             "A computation that runs on eagerdbg's engine shows here, with its buffers' lifetimes."
