@@ -132,12 +132,17 @@ UNSTABLE = {
         "torch.log(0.5 * (1 + x.erf()))",
         "torch.log1p(-x.sigmoid() * y.sigmoid())",
         "torch.cdist(x, y).log()",
+        "F.max_pool1d(x.sigmoid(), 2).log()",
+        "torch.log(1 - (1 - x.sigmoid()).prod(1))",
+        "x.softmax(1).scatter_add(1, labels[:, None], y.sigmoid()[:, :1]).log()",
     ],
     "root-pole": ["F.mse_loss(x, y).sqrt()", "x.sign() * x.abs() ** 0.5", "x.abs() ** 0.3", "x.var(0).sqrt() + 1e-5"],
     "zero-divisor": [
         "p / (x @ y.T)[:, :1]",
         "1 / (x - y).norm(dim=1)",
         "x / x.abs().max()",
+        "torch.pdist(x) ** -6",
+        "1 / (1 - x.square().sum(1))",
         "h / (h.norm(dim=1, keepdim=True) + 1e-8)",
     ],
     "arc-pole": ["x.clamp(-1 + 1e-8, 1 - 1e-8).acos()", "(x.tanh() * y.sigmoid()).atanh()"],
@@ -181,6 +186,7 @@ torch.sqrt(1 - x.clamp(-0.99, 0.99) ** 2) + (x - x.min()) / (x.max() - x.min() +
 x * (1 - torch.cos(torch.arange(4.0) * 0.3)) + (1 - torch.exp(-p)) ** 2
 x / (1 + y.abs()) + x / (F.softplus(y) + 0.1) + x / y.exp() + x / (1 + y * y).sqrt() + x / y.sigmoid()
 (0.98 * x.sigmoid() + 0.01).log() + (1.01 - y.tanh() ** 2).log() + y.exp().log()
+x / (1 - (0.4 * y.tanh()).square().sum(1, keepdim=True))
 x / p.detach().square().sum() + x * (y.detach() - x.detach()).square().mean().sqrt()
 torch.log(1 + torch.exp(5 * x.tanh())) + torch.acos(0.99 * y.tanh()) + torch.sqrt(1 - (0.9 * y.sin()) ** 2)
 (s := x.softmax(1)) / s.sum(1, keepdim=True) + x.softmax(1).sum(1, keepdim=True).log()

@@ -14,6 +14,7 @@ STEPS = """
     {}.sum(1, keepdim=True); {}.mean(0, keepdim=True); {}.norm(dim=1, keepdim=True); ({} + {}); ({} - {}); ({} * {})
     ({} / ({}.abs() + 0.5)); torch.maximum({}, {}); torch.minimum({}, {}); torch.where(x > 0, {}, {})
     ((v := {}) - v.amax(1, keepdim=True)).exp().sum(1, keepdim=True); (torch.minimum({}, x) - {})
+    {}.sigmoid().prod(1, keepdim=True)
 """
 STEPS = [step.strip() for step in STEPS.strip().replace("\n", ";").split(";")]
 

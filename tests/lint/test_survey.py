@@ -178,6 +178,18 @@ def test_the_fix_is_in_the_programs_framework(tmp_path, prelude, names, fixes):
     assert dict(zip(lines(report), (each.fix for each in report.findings), strict=True)) == dict(enumerate(fixes, 2))
 
 
+def test_without_a_backward_pass_a_pole_is_listed_unless_it_is_a_root_a_difference_or_one_number(tmp_path):
+    source = """
+        import torch
+        x, y = torch.randn(2, 3, 4)
+        x.abs().sqrt() + x / (x - y) + (x - y).norm() / y.norm()
+        y / x.abs().sum(0)  # pole
+    """
+    report = lint(record_source(tmp_path, source).trace)
+    assert lines(report) == [line_marked(tmp_path / "train.py", "# pole")]
+    assert report.findings[0].evidence.startswith("y can reach 0 through the abs at train.py")
+
+
 def test_the_command(training, tmp_path):
     folder = training[0].folder
     found = cli("lint", folder, "--json")

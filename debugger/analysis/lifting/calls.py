@@ -10,6 +10,7 @@ from eagerdbg.trace.model import Execution, Site, Spec
 from eagerdbg.vocabulary import PYTHON_LIBRARIES
 
 _REQUIRED: Any = object()
+_OPERATORS = {"wrapped", "__pow__", "__rdiv__", "__rsub__"}  # PyTorch's functions behind `x**y`, `1 / x` and `1 - x`.
 
 
 def framework_of(op_type: str) -> str:
@@ -42,6 +43,15 @@ class Call:
     @property
     def framework(self) -> str:
         return framework_of(self.execution.site.op_type)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the user's own code asked for this very op, and not for a library's function that is made of it."""
+        stack = self.execution.site.own_stack
+        callers = [frame for frame in stack.frames if frame.function not in _OPERATORS]
+        # Each of TensorFlow's ops lies behind several functions of its own.
+        caller = stack.telling_frame if self.framework == "tensorflow" or not callers else callers[-1]
+        return caller.owner is Owner.USER
 
     def is_called(self, *words: str) -> bool:
         """Whether one of these is a word of the framework's own name, for ops that share a common name."""

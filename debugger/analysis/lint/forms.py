@@ -82,8 +82,8 @@ class NormalGraph(Graph):
                 return x
             case "mul", -1:
                 return -x
-            case "pow", -1:
-                return 1 / x
+            case "pow", int() | float() as exponent if exponent <= -1:
+                return 1 / x**-exponent
             case "pow", 0.5 | -0.5 as exponent:
                 return self.apply(_POWERS[exponent], x)
             case "add", -1:

@@ -11,8 +11,6 @@ from eagerdbg.analysis.lint.matches import Match, find_matches, guard_rules
 from eagerdbg.analysis.lint.ranges import Ranges, Zero
 from eagerdbg.analysis.wording import line_of
 from eagerdbg.engine.patterns import Rule
-from eagerdbg.log.layout import Owner
-from eagerdbg.trace.model import Site
 
 # The rule under which each op is listed.
 POLES = {
@@ -23,22 +21,20 @@ POLES = {
 }
 # A probability is a fine divisor until a run has diverged, but a loss drives it to 0 under a log or a root.
 _LEAST_HARMFUL = {"log-pole": Zero.SATURATION, "root-pole": Zero.SATURATION, "zero-divisor": Zero.CROSSING}
-# PyTorch's functions behind `1 / x` and `x ** 0.5`.
-_OPERATORS = {"wrapped", "__rdiv__", "__pow__"}
 
 
 def find_poles(lifting: Lifting, ranges: Ranges) -> Iterator[Match]:
     for match in find_matches(lifting, _guards()):
-        calls = lifting.calls.get(match.head.at, ())
-        # The root inside `std` has a gradient of 0 at 0.
-        is_written = any(call.name != "std" and _is_users(call.execution.site) for call in calls)
-        if is_written and (reason := _reason(match, ranges)):
+        # A library's authors know what its operands can be, and the root inside `std` has a gradient of 0 at 0.
+        is_exposed = any(call.is_users and call.name != "std" for call in lifting.calls.get(match.head.at, ()))
+        if is_exposed and (reason := _reason(match, ranges)):
             yield replace(match, reason=reason)
 
 
 def needs_gradient(pole: Match, ranges: Ranges) -> bool:
-    """Whether it is sound unless training moves the operand: a root of 0 is 0, and a grid's step is a difference."""
-    return pole.rule.name in ("root-pole", "arc-pole") or ranges[_operand(pole)].zero is Zero.CROSSING
+    """Whether it is sound unless training moves the operand, as a root, a grid's step and a relative error are."""
+    x = _operand(pole)
+    return pole.rule.name in ("root-pole", "arc-pole") or ranges[x].zero is Zero.CROSSING or x.size == 1
 
 
 def operand_calls(pole: Match, ranges: Ranges) -> list[Call]:
@@ -61,12 +57,6 @@ def _operand(pole: Match) -> Expr:
 def _calls_at(lifting: Lifting, node: int) -> list[Call]:
     """The node may lie inside an op such as `mse_loss`, whose own comes just after."""
     return next(calls for at in count(node) if (calls := lifting.calls.get(at)))
-
-
-def _is_users(site: Site) -> bool:
-    """A library's authors know what its operands can be. Only its known unstable patterns are listed."""
-    frames = [frame for frame in site.own_stack.frames if frame.function not in _OPERATORS]
-    return bool(frames) and frames[-1].owner is Owner.USER
 
 
 def _reason(pole: Match, ranges: Ranges) -> str | None:

@@ -33,8 +33,9 @@ class Range(NamedTuple):
 
 
 _LARGEST_EPSILON = 1e-3
-_SAME_RANGE = PICKS | {"broadcast", "flip", "max", "mean", "min", "repeat", "roll", "avg_pool2d", "adaptive_avg_pool2d"}
-_SUMS = {"sum", "cumsum"}
+_POOLS = {"adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "max_pool2d_with_indices"}
+_SAME_RANGE = PICKS | _POOLS | {"broadcast", "flip", "max", "mean", "min", "repeat", "roll"}
+_SUMS = {"sum", "cumsum", "scatter_add", "index_add"}
 _DISTANCES = {"cdist", "cdist_forward", "euclidean_dist", "pdist_forward", "dist"}
 _EVEN = {"abs", "hypot", "norm", "var"}
 _RISING: dict[str, Callable[[Any], Any]] = {
@@ -42,7 +43,8 @@ _RISING: dict[str, Callable[[Any], Any]] = {
     **{"erf": math.erf, "relu": lambda x: max(x, 0)},
     **{"sigmoid": lambda x: 1 / (1 + np.exp(-x)), "softplus": lambda x: np.logaddexp(x, 0)},
 }
-_FIXED: dict[str, Bounds] = {"softmax": (0, 1), "log_softmax": (-INF, 0), "cos": (-1, 1), "sin": (-1, 1)}
+_FIXED: dict[str, Bounds] = dict.fromkeys(_EVEN, (0, INF))
+_FIXED |= {"softmax": (0, 1), "log_softmax": (-INF, 0), "cos": (-1, 1), "sin": (-1, 1)}
 _OWN_ZEROS = {
     **{"exp": Zero.UNDERFLOW, "sigmoid": Zero.SATURATION, "softmax": Zero.SATURATION},
     **dict.fromkeys(("conv2d", "cos", "sin"), Zero.CROSSING),
@@ -68,6 +70,8 @@ class Ranges:
         op, operands = self._lifting.name_of(x), [self._ranges[at] for at in x.node.operands]
         if x.node.dtype == "bool":
             return Range(0, 1)
+        if x.node.op == FOREIGN and x.node.dtype not in EPSILON:  # Such as the indices that come with a maximum.
+            return Range()
         if op in _DISTANCES:
             return Range(0, INF, Zero.TOUCHING, x.at)
         stands_in_for_data = op == "broadcast" and x.operands[0].node.scalar is not None  # As `torch.ones(3)` may.
@@ -137,7 +141,11 @@ def _bounds(op: str, x: Expr, operands: list[Range]) -> Bounds:
             return _product(a[:2], (1 / np.float64(b.high), 1 / np.float64(abs(b.low))))
         case "pow" if a.low >= 0 and b.low == b.high > 0:
             return np.float64(a.low) ** b.low, np.float64(a.high) ** b.low
-        case "pow" | "rsqrt" | "prod" | "matmul" if a.low >= 0 and (op != "matmul" or b.low >= 0):
+        case "prod" if a.low >= 0:
+            return 0, 1 if a.high <= 1 else INF
+        case "pow" | "rsqrt" if a.low >= 0:
+            return 0, INF
+        case "matmul" | "scatter_add" | "index_add" if a.low >= 0 and b.low >= 0:
             return 0, INF
         case "maximum":
             return max(a.low, b.low), max(a.high, b.high)
@@ -150,11 +158,14 @@ def _bounds(op: str, x: Expr, operands: list[Range]) -> Bounds:
             return min(each.low for each in choices), max(each.high for each in choices)
         case "sum" if _sums_to_1_or_more(x):
             return 1, INF
-    if op in _SUMS:
-        return a.low if a.low >= 0 else -INF, a.high if a.high <= 0 else INF
+        case "sum":
+            terms = x.operands[0].size // max(x.size, 1)
+            return _product(a[:2], (terms, terms))
+        case "cumsum":
+            return _product(a[:2], (1, INF))
     if op in _RISING:
         return _RISING[op](max(a.low, 0) if op == "sqrt" else a.low), _RISING[op](a.high)
-    return a[:2] if op in _SAME_RANGE else (0, INF) if op in _EVEN else _FIXED.get(op, (-INF, INF))
+    return a[:2] if op in _SAME_RANGE else _FIXED.get(op, (-INF, INF))
 
 
 def _takes_the_larger(difference: Expr) -> bool:
@@ -196,6 +207,8 @@ def _zero(op: str, x: Expr, operands: list[Range], bounds: Bounds) -> tuple[Zero
         case "matmul":
             return max(zeros) if is_an_end else own
         case "add" | "sub" | "maximum" | "minimum" | "clip" if len(varying) == 1:
+            if op == "sub" and varying[0] is operands[1] and varying[0].low == 0 and varying[0].zero:
+                return own  # As in `1 - x.square().sum()`.
             if not is_an_end:  # The constant is an epsilon or an offset, and is taken to be enough.
                 return unseen
             keeps_its_zero = op != "sub" and bounds[0] == varying[0].low == 0

@@ -51,7 +51,11 @@ def failure(trace: Trace, rows: Column, ignores_masks: bool, only_gradients: boo
     """The first of these executions, or of their derivatives' ops, to turn finite operands into something else."""
     ops, kinds = trace.ops, NAN if ignores_masks else NONFINITE
     suspects = np.flatnonzero(ops["flags"] & kinds)
-    mine = (np.isin(suspects, rows) & (not only_gradients)) | np.isin(ops["forward"][suspects], ops["index"][rows])
+    if not len(suspects):
+        return None
+    mine = np.isin(ops["forward"][suspects], ops["index"][rows])
+    if not only_gradients:
+        mine |= np.isin(suspects, rows)
     for row in suspects[mine][:_INSPECTED].tolist():
         execution = trace.execution_at(row)
         if not any(trace.tensor(each).flags & kinds for each in execution.inputs):

@@ -30,7 +30,10 @@ def is_harmless(match: Match, ranges: Ranges) -> bool:
             return ranges[match.head.operands[0]].low > 0
         case "masked-softmax":
             return _keeps_the_largest(x, match.symbols["y"])
-    return match.rule.name in ONLY_ACCURACY and (_is_a_table(match, x) or _is_only_squared(match))
+    if match.rule.name not in ONLY_ACCURACY:
+        return False
+    is_users = any(call.is_users for call in match.lifting.calls[match.head.at])
+    return not is_users or _is_a_table(match, x) or _is_only_squared(match)
 
 
 def _overflow(x: Expr) -> int:

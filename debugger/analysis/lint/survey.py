@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eagerdbg.analysis.bulk import differentiated
+from eagerdbg.analysis.bulk import blocks, differentiated
 from eagerdbg.analysis.computations import has_compiled_regions
 from eagerdbg.analysis.lifting import Lifting, lift
 from eagerdbg.analysis.lifting.calls import Call
@@ -64,7 +64,8 @@ class _Gradients:
 
     @functools.cached_property
     def _sites(self) -> Column:
-        return np.unique(self._trace.ops["site"][self.rows])
+        sites, rows = self._trace.ops["site"], self.rows
+        return np.unique(np.concatenate([np.unique(sites[block][rows[block]]) for block in blocks(len(sites))]))
 
     def reach(self, calls: Sequence[Call]) -> bool:
         """Whether any op at the site of one of these is differentiated."""
