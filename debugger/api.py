@@ -95,8 +95,8 @@ class Run(Displayed):
         return Result({**replay.as_json(), "script": replay.script or None}, lambda: render_replay(replay))
 
     def memory(self, step: str | int | None = None, device: str | None = None) -> Result:
-        from eagerdbg.analysis.memory import memory
+        from eagerdbg.analysis.memory import memory_run
         from eagerdbg.render.memory import render_memory
 
-        report = memory(self.trace, step, device)
+        report = memory_run(self.traces, step, device)
         return Result(report.as_json(), lambda: render_memory(report))

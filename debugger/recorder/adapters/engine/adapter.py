@@ -183,7 +183,8 @@ class RecordingObserver(observe.Observer):
         cells = [cell for cell in operands if cell.number is None]
         values = [self._tensors.operand(cell, stack) for cell in cells]
         phase, token = _phase(origin), origin.forward
-        if phase == "forward" and self._training.by_hand and self._training.is_update_by_hand(values, origin.module):
+        may_update = origin.phase == "forward" and self._training.by_hand
+        if may_update and self._training.is_update_by_hand(values, origin.module):
             phase = "optimizer"
         is_linked = phase == "backward" and token is not None and token.recorder is self.recorder
         forward = token.execution if is_linked else None
