@@ -9,7 +9,7 @@ import pytest
 import torch
 from explain_programs import FAULTS, HEALTHY
 from explain_programs.kit import INF, batch, decoys, mlp, train
-from explain_programs.outputs import unit
+from explain_programs.outputs import save, unit
 from support import ROOT, cli, record_script, write_script
 
 from eagerdbg.analysis.explain import harm, lineage
@@ -196,9 +196,16 @@ def test_saving_is_damage_and_writes_the_same_bytes(record):
     assert recorded.getvalue() == plain.getvalue()
 
 
+def test_saved_markers_that_have_spread_are_unknown(record):
+    x = torch.tensor([[1.0, math.nan], [2.0, 3.0]])
+    assert record(lambda: save(x - x.mean(0))).explain().verdict == "unknown"
+
+
 def test_a_nan_that_is_saved_with_safetensors_is_damage(record):
     safetensors = pytest.importorskip("safetensors.torch")
-    assert record(lambda: safetensors.save({"roots": batch().sqrt()})).explain().cause.kind == "root-of-negative"
+    assert (
+        record(lambda: safetensors.save(tensors={"roots": batch().sqrt()})).explain().cause.kind == "root-of-negative"
+    )
 
 
 def test_a_divisor_is_traced_through_the_computed_branch_of_where(record):

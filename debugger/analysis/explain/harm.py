@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from eagerdbg import blame
+from eagerdbg.analysis.explain import saved
 from eagerdbg.analysis.explain.distributions import call_into_distributions
 from eagerdbg.analysis.explain.lineage import Lineage
-from eagerdbg.analysis.explain.markers import is_looked_for
 from eagerdbg.analysis.explain.readouts import line_skips_nans, nans_are_skipped_later
 from eagerdbg.analysis.explain.scans import flags_of, rows_named
 from eagerdbg.analysis.explain.sources import is_made_from_constants
 from eagerdbg.analysis.places import place_of
-from eagerdbg.blame import SAVED, Blame, Source
-from eagerdbg.families import CHOICES, EXPONENTIALS, FINITENESS_TESTS, IGNORES_NAN, SINGULAR
+from eagerdbg.blame import SAVED, Blame
+from eagerdbg.families import CHOICES, FINITENESS_TESTS, IGNORES_NAN
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import NAN, NONFINITE, Role
 from eagerdbg.trace.columns import MAX_NUMBER, Column
-from eagerdbg.trace.model import Execution, Mark, Tensor
+from eagerdbg.trace.model import Execution, Mark
 from eagerdbg.trace.trace import Trace
 
 MANY_MARKS = 500  # Past this, those that only repeat an earlier one are not examined.
@@ -118,9 +118,15 @@ class Harms:
 
     def judge(self, mark: Mark) -> Harm | None:
         found = blame.harmful(mark.role, self.lineage.blames(mark.tensor), mark.step in self.skipped_steps)
-        if found and found.doubtful and not found.spread and mark.role is Role.READ:
+        if found is None:
+            return None
+        is_read = mark.role is Role.READ
+        is_damaged = saved.is_damaged(self.lineage, mark, found) if mark.name == SAVED and is_read else True
+        if is_damaged is None:
+            return Harm(mark, found, "it may only mark values that are missing, as it did before it was mixed")
+        if is_damaged and is_read and found.doubtful and not found.spread:
             return Harm(mark, found, "an op such as where may have put a mask or a marker in its place")
-        return found and Harm(mark, found)
+        return Harm(mark, found) if is_damaged else None
 
     def _judge(self, row: int) -> Harm | None:
         return self.judge(self.trace.mark_at(row))
@@ -147,8 +153,6 @@ class Harms:
     def _is_unhandled(self, harm: Harm) -> bool:
         """Whether a value that was read out is one that the program does not expect."""
         read, origin = self.trace.tensor(harm.mark.tensor), self.trace.tensor(harm.blame.origin)
-        if harm.mark.name == SAVED and self._is_fit_to_save(harm, read, origin):
-            return False
         if call_into_distributions(harm.mark.stack) and not self.trace.notes.end.error:
             return False  # It was printed into the message of an error, which the program caught.
         if not harm.blame.spread:
@@ -163,17 +167,3 @@ class Harms:
         scaled = place is not None and place.site.phase == "backward" and origin.spec.dtype == "float16"
         marks = self.trace.tables["marks"]
         return not (scaled and (marks["role"] == Role.GRADIENT).any())
-
-    def _is_fit_to_save(self, harm: Harm, saved: Tensor, origin: Tensor) -> bool:
-        """A file also holds what the program has no use for, or uses with care: state, tables and spare room."""
-        maker = self.trace.producer(origin)
-        if maker and maker.site.phase in ("backward", "optimizer"):
-            return True  # Had it reached the weights, there would be lasting harm.
-        if harm.blame.spread:
-            return False
-        if harm.blame.source is Source.UNWRITTEN or harm.blame.masklike:
-            return True
-        if self.lineage.blames(saved.id).get(NAN) is harm.blame:
-            return is_looked_for(self.lineage, origin, harm.mark.index_)
-        # The infinity at a pole, such as 1/0 at the end of a noise schedule, is exact. An overflow has lost a number.
-        return maker is not None and maker.site.name in SINGULAR - EXPONENTIALS

@@ -1,9 +1,11 @@
 """Whether a program treats the NaNs from some line as markers of missing values."""
 
 from eagerdbg.analysis.explain.lineage import Lineage
+from eagerdbg.analysis.explain.route import Hop
 from eagerdbg.analysis.explain.scans import operands_with_nans, rows_named
 from eagerdbg.analysis.explain.sources import line_that_made
-from eagerdbg.families import FINITENESS_TESTS, IGNORES_NAN
+from eagerdbg.blame import Blame, Source
+from eagerdbg.families import FINITENESS_TESTS, IGNORES_NAN, PRODUCTS
 from eagerdbg.log.layout import NAN
 from eagerdbg.trace.model import Tensor
 from eagerdbg.trace.trace import Trace
@@ -26,6 +28,12 @@ def is_looked_for(lineage: Lineage, origin: Tensor, near: int) -> bool:
         ):
             return True
     return False
+
+
+def stays_a_marker(blame: Blame, hops: list[Hop]) -> bool:
+    """Whether it came with the data and met no weights. A mean or a window over a missing value is missing too."""
+    is_missing = blame.source is Source.DATA and blame.kind == NAN
+    return is_missing and not any(hop.execution.site.name in PRODUCTS for hop in hops)
 
 
 def _only_checks(trace: Trace, row: int) -> bool:

@@ -14,6 +14,7 @@ from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
 from eagerdbg.families import MOVES
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import WRITTEN, Role
+from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -21,6 +22,7 @@ MODIFIED = re.compile(
     r"modified by an inplace operation: \[\S+ \[(?P<shape>[\d, ]*)\]\]"
     r".* is at version (?P<now>\d+); expected version (?P<then>\d+)"
 )
+_RESHAPES_IN_PLACE = re.compile(r"aten\.(squeeze|unsqueeze|t|transpose|as_strided)_\.")
 _OPS_EXAMINED = 1 << 14
 # What the derivative of an op needs. One that is not listed may need its operands and its results.
 _NEEDS_NO_VALUES = MOVES | {"add", "cast", "cumsum", "mean", "neg", "rsub", "sub", "sum"}
@@ -64,8 +66,7 @@ def _cause(trace: Trace, found: _Overwrite) -> Cause:
 
 def _overwrites(trace: Trace, shape: tuple[int, ...]) -> Iterator[_Overwrite]:
     """In the order in which the backward pass would have come to them."""
-    written = np.flatnonzero(trace.tensors["flags"] & WRITTEN)
-    storages, writers = trace.tensors["storage"][written], trace.tensors["producer"][written]
+    storages, writers = _writes(trace)
     end = _row_reached(trace) + 1
     for keeper in map(trace.execution_at, range(end - 1, max(end - _OPS_EXAMINED, 0) - 1, -1)):
         for tensor in _kept_by(trace, keeper):
@@ -73,6 +74,14 @@ def _overwrites(trace: Trace, shape: tuple[int, ...]) -> Iterator[_Overwrite]:
                 later = writers[(storages == tensor.storage) & (writers > keeper.index)]
                 if len(later):
                     yield _Overwrite(keeper, tensor, later.tolist())
+
+
+def _writes(trace: Trace) -> tuple[Column, Column]:
+    """The storage of each, and the index of its op. Autograd also counts a change of shape, as by `unsqueeze_`."""
+    reshapers = [site.id for site in trace.notes.sites if _RESHAPES_IN_PLACE.match(site.op_type)]
+    reshapes = trace.ops["index"][np.isin(trace.ops["site"], reshapers)]
+    written = (trace.tensors["flags"] & WRITTEN != 0) | np.isin(trace.tensors["producer"], reshapes)
+    return trace.tensors["storage"][written], trace.tensors["producer"][written]
 
 
 def _row_reached(trace: Trace) -> int:

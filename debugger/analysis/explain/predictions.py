@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from eagerdbg.analysis.explain.harm import MANY_MARKS, Harm, Harms, first_certain
+from eagerdbg.analysis.explain.lineage import Lineage
+from eagerdbg.analysis.explain.markers import stays_a_marker
+from eagerdbg.analysis.explain.route import hops_to
 from eagerdbg.analysis.explain.scans import operands_with_nans
 from eagerdbg.analysis.explain.sources import holds_truth_values
 from eagerdbg.blame import Source
@@ -42,12 +45,13 @@ def _harms(harms: Harms) -> Iterator[Harm]:
             yield harm
         elif followed[decision.site] < _FOLLOWED_PER_SITE:
             followed[decision.site] += 1
-            if partial := _harm_to_some(trace, decision, scores, harm):
+            if partial := _harm_to_some(harms.lineage, decision, scores, harm):
                 yield partial
 
 
-def _harm_to_some(trace: Trace, decision: Execution, scores: Tensor, harm: Harm) -> Harm | None:
+def _harm_to_some(lineage: Lineage, decision: Execution, scores: Tensor, harm: Harm) -> Harm | None:
     """Where only some scores are NaN, the program may leave their predictions out, as it would for padding."""
+    trace = lineage.trace
     predictions = next((each for each in map(trace.tensor, decision.outputs) if not is_inexact(each.spec.dtype)), None)
     if predictions is None or not scores.counts.nan:
         return None
@@ -55,7 +59,9 @@ def _harm_to_some(trace: Trace, decision: Execution, scores: Tensor, harm: Harm)
     if not harm.blame.spread and decision.site.name in COMPARISONS | {"argsort", "sort"}:
         return None
     fate = _fate_of(trace, predictions)
-    if decision.site.name in COMPARISONS and fate.is_a_mask:
+    if decision.site.name in COMPARISONS and (
+        fate.is_a_mask or stays_a_marker(harm.blame, hops_to(lineage, scores.id, harm.blame))
+    ):
         return None
     spoiled = scores.counts.nan / scores.spec.size
     if fate.is_read_whole or sum(fate.shares_dropped) < spoiled - 1e-9:

@@ -135,3 +135,21 @@ def a_comparison_picks_out_the_valid_depths():
 def a_distributions_refusal_of_a_nan_is_caught():
     with contextlib.suppress(ValueError):
         torch.distributions.Normal(0, batch().sqrt())
+
+
+@healthy
+def a_moving_average_that_starts_with_markers_is_compared():
+    prices = torch.arange(8.0)
+    average = nn.functional.pad(prices, (2, 0), value=NAN).unfold(0, 3, 1).mean(1)
+    print((average < prices).sum().item())
+
+
+@healthy
+def the_mean_of_maps_that_lack_the_same_places_is_saved():
+    save(torch.stack([batch(0, 0, NAN), batch(0, 0, NAN)]).mean(0))
+
+
+@fault("data", "bad-data")
+def features_of_a_bad_sample_are_saved():
+    x = torch.tensor([[1.0, NAN, 0.0, 0.0], [1.0, 2.0, 3.0, 4.0]])  # cause
+    save(mlp()(x))

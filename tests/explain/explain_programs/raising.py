@@ -180,3 +180,10 @@ def labels_are_refilled_before_the_backward_pass():
     target.fill_(0)  # cause
     fake = F.binary_cross_entropy(model(batch()).sigmoid(), target)
     torch.autograd.grad(real + fake, list(model.parameters()))
+
+
+@fault("forward", "autograd-error", "which tanh at")
+def result_is_reshaped_in_place():
+    hidden = mlp()(batch()).tanh()
+    hidden.unsqueeze_(0)  # cause
+    hidden.sum().backward()

@@ -41,7 +41,7 @@ def watch_readouts(tensors: Tensors, undo: ExitStack) -> None:
 def _watch_saving(tensors: Tensors, undo: ExitStack) -> None:
     recorder = tensors.recorder
 
-    def note(saved: Any = None, *rest: Any) -> None:
+    def note(saved: Any, *rest: Any) -> None:
         if not recorder.recording or active_mode() is None:
             return
         # A checkpoint holds thousands of sound tensors, which need not be in the trace again.
@@ -55,7 +55,7 @@ def _watch_saving(tensors: Tensors, undo: ExitStack) -> None:
         return home is not None and any(value.flags & SUSPECT for value in home.contents)
 
     def watch_safetensors(module: ModuleType) -> None:
-        for name in ("save", "save_file"):
+        for name in {"_flatten", "_flatten_as_ptr"} & vars(module).keys():  # By its version. Every save calls it.
             observe_calls(recorder, module, name, undo, after=note)
 
     # Every pickler comes here, so this finds a tensor however deep it lies in what `torch.save` is given.
