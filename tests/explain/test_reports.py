@@ -12,7 +12,9 @@ from explain_programs.kit import INF, batch, decoys, mlp, train
 from explain_programs.outputs import save, unit
 from support import ROOT, cli, record_script, write_script
 
-from eagerdbg.analysis.explain import harm, lineage
+from eagerdbg.analysis.explain import harm, lineage, verdict
+from eagerdbg.log.layout import Role
+from eagerdbg.trace.trace import Trace
 
 
 def test_a_backward_fault_shows_the_forward_input_and_where_inf_became_nan(record):
@@ -215,6 +217,16 @@ def test_a_divisor_is_traced_through_the_computed_branch_of_where(record):
         print(x / torch.where(norm == 0, torch.zeros_like(norm), norm))
 
     assert "the divisor comes from norm" in record(program).explain().cause.reason
+
+
+def test_what_reached_the_loss_is_not_called_discarded(record, tmp_path):
+    """Another rank starts from the gradient that it was sent, and not from this loss."""
+    model = mlp()
+    record(lambda: train(model, lambda step: (model(batch()) + 200).exp().log().mean(), steps=1))
+    trace = Trace(tmp_path / "trace")
+    harms, rows = harm.Harms(trace), np.flatnonzero(trace.tables["marks"]["role"] == Role.GRADIENT)
+    cause = verdict.explain_harm(harms, harms.judge(trace.mark_at(int(rows[0])))).cause
+    assert (cause.place.site.name, cause.place.site.phase) == ("exp", "forward") and "discards" not in cause.reason
 
 
 def test_the_command_explains_the_example(tmp_path):

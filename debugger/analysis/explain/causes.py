@@ -15,7 +15,7 @@ from eagerdbg.analysis.explain.overflows import find_swelling, with_source_of_si
 from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
 from eagerdbg.analysis.explain.route import Hop, hops_to
 from eagerdbg.analysis.explain.runaway import find_runaway
-from eagerdbg.analysis.explain.scans import row_from, rows_named, spoiled_derivative
+from eagerdbg.analysis.explain.scans import flags_of, row_from, rows_named, spoiled_derivative
 from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.explain.sources import line_that_made
 from eagerdbg.analysis.places import Place, place_of
@@ -91,7 +91,7 @@ def _computed(harms: Harms, harm: Harm, detours: int) -> Cause | None:
     if mask:
         cause = cause.adding(f"; the mask is written at {line_that_made(trace, trace.tensor(mask))}")
     revival = next((hop for hop in hops if hop.tensor.id == blame.revived and hop.execution.site.derivative), None)
-    if revival and not cause.place.site.derivative and _has_loss_between(trace, scene.execution, revival.execution):
+    if revival and not cause.place.site.derivative and _finite_loss_between(trace, scene.execution, revival.execution):
         return _discarded(trace, cause, scene.execution, revival)
     return cause
 
@@ -109,10 +109,10 @@ def _with_rewrite(scene: Scene, cause: Cause) -> Cause:
     return replace(cause, fix=f"write `{found.pattern}` as `{found.fix}`{other}", rule=found.rule)
 
 
-def _has_loss_between(trace: Trace, first: Execution, last: Execution) -> bool:
-    """That loss was finite, or it would be the damage."""
+def _finite_loss_between(trace: Trace, first: Execution, last: Execution) -> bool:
     marks = trace.tables["marks"]
-    return bool(((marks["role"] == Role.LOSS) & (marks["index"] > first.index) & (marks["index"] <= last.index)).any())
+    losses = marks["id"][(marks["role"] == Role.LOSS) & (marks["index"] > first.index) & (marks["index"] <= last.index)]
+    return len(losses) > 0 and not flags_of(trace, losses).any()
 
 
 def _discarded(trace: Trace, cause: Cause, origin: Execution, revival: Hop) -> Cause:

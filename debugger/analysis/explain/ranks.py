@@ -87,7 +87,7 @@ def _sent_by(sender: Trace, receiver: Trace, collective: Execution) -> tuple[Tra
 
 def _from_another_rank(explanation: Explanation, collective: Execution) -> Explanation:
     damage = explanation.damage
-    what = f"{damage.what} is {damage.kind} in step {damage.step}" if damage else "a value is not finite"
-    summary = f"having come through {collective.site.name} from another rank, or overflowed in it, {what}"
+    what = f"{damage.what} {damage.kind} in step {damage.step}" if damage else "a result non-finite"
+    summary = f"a value that came through {collective.site.name} from another rank, or overflowed in it, makes {what}"
     advice = "explain the whole trace, with every rank in it and without --rank"
     return replace(explanation, verdict="unknown", summary=summary, cause=None, advice=advice)
