@@ -118,6 +118,17 @@ LOOPS = {
 }
 
 
+def test_ops_that_a_backward_pass_runs_again_are_no_update(tmp_path):
+    source = """
+        v = engine.parameter(x[0], "v")
+        @engine.computation
+        def model(x):
+            return engine.tanh(x @ v).sum()
+        model(x).backward()
+    """
+    assert [each.site.phase for each in executions(record(tmp_path, source), "engine.matmul")][:2] == ["forward"] * 2
+
+
 @pytest.mark.parametrize("loop", LOOPS)
 def test_steps_are_the_scripts_own(tmp_path, loop):
     run = record(tmp_path, LOOPS[loop])

@@ -28,9 +28,13 @@ def record(tmp_path, _thawed_afterwards):
         gc.freeze()  # Hides earlier programs' optimizers, and spares each recording a search of the whole heap.
         torch.manual_seed(0)
         ending = pytest.raises(_ERRORS) if raises else contextlib.nullcontext()
-        with warnings.catch_warnings(), ending, eagerdbg.record(tmp_path / "trace", **options):
+        with warnings.catch_warnings(), ending, eagerdbg.record(tmp_path / "trace", **options) as recording:
             warnings.simplefilter("ignore")
             program()
-        return eagerdbg.open(tmp_path / "trace")
+        run, recorder = eagerdbg.open(tmp_path / "trace"), recording.recorder
+        # Where the recorder suspects nothing, `run` calls the program healthy without reading its trace.
+        if not (raises or recorder.journal.damage.suspected or recorder.has_failed_op):
+            assert run.explain().verdict != "fault"
+        return run
 
     return record_program

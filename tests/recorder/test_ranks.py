@@ -106,3 +106,4 @@ def test_two_wrapped_models_are_told_apart_and_memory_finds_the_rank_that_leaks(
     assert layers == [(path, f"{path}.bias") for path in ("module.0", "Critic#1.module.0", "Critic#2.module.0")]
     memory = cli_json("memory", tmp_path / "trace")
     assert (memory["rank"], memory["piles"][0]["line"]) == (1, line_marked(script))
+    assert eagerdbg.open(tmp_path / "trace").memory().rank == 1
