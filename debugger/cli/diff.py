@@ -9,9 +9,7 @@ from eagerdbg.text import user_path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", type=user_path, help=TRACE_HELP)
-    parser.add_argument(
-        "b", metavar="B", type=user_path, nargs="?", help="another (default: compare A's ranks)"
-    )
+    parser.add_argument("b", metavar="B", type=user_path, nargs="?", help="another (default: compare A's ranks)")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--rank", metavar="N", type=whole_number(), help="read only this rank of two distributed runs")
     add("--ranks", metavar=("M", "N"), type=whole_number(), nargs=2, help="compare rank M of A with rank N of B")
