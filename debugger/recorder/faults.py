@@ -114,13 +114,17 @@ class Faults:
             return
         capsule = capsules.make_capsule((result, array), lane)
         self._counts[call.site.id] += 1
-        thorough = self._counts[call.site.id] <= _THOROUGH_CAPSULES
-        limit, own = capsules.MAX_ELEMENTS if thorough else MEDIUM, [value for value, _ in lane]
+        if call.operation.name not in families.MOVES:  # Of `where`, all that is asked is which operand it chose.
+            thorough = self._counts[call.site.id] <= _THOROUGH_CAPSULES
+            own = [value for value, _ in lane]
+            self._add_ancestors(capsule, own, forward, capsules.MAX_ELEMENTS if thorough else MEDIUM)
+        self._recorder.queue(Evidence(lambda: capsule, result))
+
+    def _add_ancestors(self, capsule: Capsule, own: list[Value], forward: Execution | None, limit: int) -> None:
         if forward is not None:
             history = [*self._recorder.forward_history()][-_MAX_HISTORY:] or list(self._recorder.backlog.recent)
             self._add_living(capsule, chain(forward[INPUTS], capsules.ancestors(forward[INPUTS], history)), limit)
         self._add_living(capsule, capsules.ancestors(own, list(self._recorder.backlog.recent)), limit)
-        self._recorder.queue(Evidence(lambda: capsule, result))
 
     def _anticipate(self, call: Call, deferral: Deferral, operands: Sequence[Held], results: Sequence[Held]) -> None:
         """The summary is not in yet. Copy on the device, and fetch the copies only if it shows a fault."""

@@ -274,6 +274,15 @@ def test_a_capsule_has_the_operands_and_the_living_ancestors(trace):
     assert not run.trace.capsule(log.index).partial
 
 
+def test_a_choice_between_two_masks_keeps_no_ancestors(trace):
+    weight, first, second = torch.ones(4, 4), *torch.eye(4, dtype=torch.bool)[:2]
+    with eagerdbg.record(trace):
+        (weight @ weight).masked_fill(first, -torch.inf).masked_fill(second, -torch.inf)
+    run = eagerdbg.open(trace)
+    [capsule], choice = run.trace.notes.capsules, run.query(op="masked_fill")[-1]
+    assert sorted(capsule.tensors) == sorted(choice.input_tensor_ids + choice.output_tensor_ids)
+
+
 def test_ops_that_are_given_missing_values_get_capsules_when_they_add_to_them_or_revive_them(trace):
     target, weight = torch.tensor([-1.0, np.nan]), torch.ones(2, requires_grad=True)
     with eagerdbg.record(trace):
