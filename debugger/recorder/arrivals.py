@@ -28,7 +28,7 @@ class Arrivals:
         parents = self.origins(tensor, value) if arrival is Arrival.ENTERED else home.contents
         recorder.backlog.commit_seen(Seen(value, at, arrival, parents))
         if arrival is Arrival.CHANGED:
-            home.forget()  # So may any other part have.
+            home.forget()  # The other parts may have changed too.
             self._storages.overwrite(value)
         elif not home.contents or (spec.covers_storage and home.blank is None):
             home.contents = (value,)
