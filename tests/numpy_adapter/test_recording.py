@@ -266,3 +266,9 @@ def test_weight_decay_does_not_make_the_parameter_a_gradient(tmp_path):
     cli("run", "-o", tmp_path / "trace", write_script(tmp_path, source))
     cause = cli_json("explain", tmp_path / "trace")["cause"]
     assert (cause["op_type"], cause["phase"], cause["step"]) == ("numpy.log", "forward", 2)
+
+
+def test_arguments_that_are_equal_and_not_the_same_stay_apart(tmp_path):
+    run = record(tmp_path, "import numpy as np\nx = np.ones(2)\nfor zero in (0, 0.0, -0.0, False): x * zero")
+    zeros = [repr(run.show(op.index).arguments["x2"]) for op in run.query(op="mul")]
+    assert zeros == ["0", "0.0", "-0.0", "False"]

@@ -16,7 +16,7 @@ from eagerdbg.recorder.adapters.calls import new_call
 from eagerdbg.recorder.events import Call
 from eagerdbg.recorder.imports import is_installed
 from eagerdbg.recorder.recorder import Recorder
-from eagerdbg.recorder.signatures import OPERAND, by_name
+from eagerdbg.recorder.signatures import OPERAND, by_name, exact
 
 _REMEMBERED = 1 << 15  # An argument such as Adam's bias correction is new at every step.
 
@@ -43,7 +43,7 @@ class Calls:
         forward: Site | None = None,
         graph_id: str = "",
     ) -> Call:
-        numbers = tuple([cell.number for cell in operands])
+        numbers = tuple([exact(cell.number) for cell in operands])
         thread = threading.current_thread().name
         return self._call(op, numbers, tuple(attrs.items()), phase, stack, forward, graph_id, thread)
 
@@ -60,7 +60,7 @@ class Calls:
     def _new_call(
         self,
         op: str,
-        numbers: tuple[float | None, ...],
+        numbers: tuple[Any, ...],
         attrs: tuple[tuple[str, Any], ...],
         phase: str,
         stack: Stack,

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from eagerdbg.recorder.adapters.numpy.backend import SCALARS, is_tensor
-from eagerdbg.recorder.signatures import OPERAND, Labelled
+from eagerdbg.recorder.signatures import OPERAND, PACKERS, Labelled, exact
 
 _LISTED = 16  # Items of a list that are described one by one.
 _MAX_OPERANDS = 256  # From one long list. Past that, only those that are not finite.
 _MAX_DEPTH = 4
 _MAX_TEXT = 80
 _MAX_BITS = 64  # Of an integer that is written out.
-_AS_THEY_ARE = (float, bool, type(None), Labelled)
+_AS_THEY_ARE = (type(None), Labelled)
 _ATOMS = {int, float, bool, str, type(None)}
 _ndarray = np.ndarray
 _DICT_VALUES: Any = type({}.values())
@@ -80,6 +80,8 @@ class Arguments:
             if kind is _ndarray and argument.dtype.kind in "fbi":
                 operands.append(argument)
                 signature.append(OPERAND)
+            elif kind in PACKERS:
+                signature.append(PACKERS[kind](argument))
             elif kind in _AS_THEY_ARE or (kind is int and argument.bit_length() <= _MAX_BITS):
                 signature.append(argument)
             else:
@@ -90,7 +92,7 @@ class Arguments:
         kind = type(argument)
         if is_tensor(argument):
             if kind in SCALARS and not self._is_followed(argument):
-                return complex(argument).real if argument.dtype.kind in "fc" else argument.item()
+                return exact(complex(argument).real if argument.dtype.kind in "fc" else argument.item())
             operands.append(argument)
             return OPERAND
         if kind is slice:

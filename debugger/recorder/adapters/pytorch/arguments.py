@@ -1,6 +1,5 @@
 """Tells an op's tensors from its other arguments."""
 
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +9,11 @@ from eagerdbg.log.entries import Stack
 from eagerdbg.recorder.adapters.pytorch.backend import dtype_name
 from eagerdbg.recorder.adapters.pytorch.members import ORDINARY_TENSORS, PLAIN
 from eagerdbg.recorder.adapters.pytorch.ops import Op
-from eagerdbg.recorder.signatures import DESTINATION, OPERAND, Labelled, by_name
+from eagerdbg.recorder.signatures import DESTINATION, OPERAND, PACKERS, Labelled, by_name
 from eagerdbg.recorder.tensors import Tensors
 from eagerdbg.recorder.values import Value
 
 _NO_TENSORS = {*PLAIN, list}
-# As numbers, 1, 1.0 and True would be one key, and so would 0.0 and -0.0. As bytes they stay apart.
-_FLOAT, _BOOL = struct.Struct("d"), struct.Struct("?")
-_PACKERS: dict[type, Any] = {float: _FLOAT.pack, bool: _BOOL.pack, complex: str}
 
 
 class Arguments:
@@ -44,8 +40,8 @@ class Arguments:
                 values.append(value or self._tensors.operand(argument, stack, reads))
                 operands.append(argument)
                 signature.append(OPERAND)
-            elif kind in _PACKERS:
-                signature.append(_PACKERS[kind](argument))
+            elif kind in PACKERS:
+                signature.append(PACKERS[kind](argument))
             elif kind in PLAIN or argument is DESTINATION:
                 signature.append(argument)
             elif kind is list and argument and type(argument[0]) is int:
@@ -72,7 +68,5 @@ def name_arguments(op: Op, signature: Sequence[Any], keywords: Sequence[str]) ->
 def _as_plain(argument: Any) -> Any:
     if type(argument) is tuple:
         return tuple(map(_as_plain, argument))
-    if type(argument) is bytes:
-        return (_FLOAT if len(argument) == _FLOAT.size else _BOOL).unpack(argument)[0]
-    is_plain = argument is None or argument is OPERAND or isinstance(argument, (int, float, str, Labelled))
+    is_plain = argument is None or argument is OPERAND or isinstance(argument, (int, float, str, bytes, Labelled))
     return argument if is_plain else dtype_name(argument)

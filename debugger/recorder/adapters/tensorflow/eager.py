@@ -22,7 +22,7 @@ from eagerdbg.recorder.adapters.tensorflow.ops import Op, describe_op
 from eagerdbg.recorder.adapters.tensorflow.tape import Tape
 from eagerdbg.recorder.adapters.tensorflow.training import Training
 from eagerdbg.recorder.events import Call, Execution
-from eagerdbg.recorder.signatures import DESTINATION, OPERAND
+from eagerdbg.recorder.signatures import DESTINATION, OPERAND, exact
 from eagerdbg.recorder.tensors import Effect, Tensors
 from eagerdbg.recorder.values import Value
 
@@ -103,7 +103,7 @@ class EagerOps:
         array = self._backend.to_numpy(constant)
         if array is None or array.dtype.kind == "c":
             return OPERAND
-        return tuple(array.tolist()) if array.ndim else array.item()
+        return tuple(map(exact, array.tolist())) if array.ndim else exact(array.item())
 
     def _call(
         self,
