@@ -4,13 +4,12 @@ import ctypes
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
 import torch
 import xxhash
 from numpy.typing import NDArray
 
 from eagerdbg.recorder.adapters.pytorch.guards import unobserved
-from eagerdbg.recorder.adapters.pytorch.memory import BASE, MEMORY, NUMPY_DTYPES, array_over, windows_may_overlap
+from eagerdbg.recorder.adapters.pytorch.memory import NUMPY_DTYPES, array_over, windows_may_overlap
 from eagerdbg.recorder.adapters.pytorch.norms import norm_for
 from eagerdbg.recorder.backend import Backend
 from eagerdbg.recorder.values import Measure, Window
@@ -77,9 +76,8 @@ class TorchBackend(Backend):
             return None
 
     def flatten(self, tensor: Any) -> NDArray[Any] | None:
-        address, dtype = tensor.data_ptr(), NUMPY_DTYPES.get(tensor.dtype)
-        if address and dtype is not None and tensor.is_contiguous() and not tensor.is_neg():
-            return np.frombuffer(MEMORY, dtype, tensor.numel(), address - BASE)
+        if tensor.data_ptr() and tensor.dtype in NUMPY_DTYPES and not tensor.is_neg():
+            return array_over(tensor)
         return self.to_numpy(tensor)
 
     def may_overlap(self, window: Any, other: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from eagerdbg.recorder.adapters.pytorch.guards import unobserved
-from eagerdbg.recorder.adapters.pytorch.memory import BASE, MEMORY, NUMPY_DTYPES
+from eagerdbg.recorder.adapters.pytorch.memory import BASE, MEMORY, NUMPY_DTYPES, array_over
 from eagerdbg.recorder.summaries import quick_norm, vdot
 from eagerdbg.recorder.values import Measure
 
@@ -39,7 +39,7 @@ def norm_for(tensor: Any) -> Measure | None:
         return _norm_by_copy if dtype.itemsize > 1 else None
     if count >= (many if dtype is torch.float32 else _OPENBLAS_THREADS_FROM):
         return _norm_by_torch if is_dense else _norm_by_copy
-    return _norm_of_dense(NUMPY_DTYPES[dtype], count) if is_dense else _norm_with_gaps(tensor)
+    return _norm_of_dense(NUMPY_DTYPES[dtype], count) if is_dense else _norm_with_gaps
 
 
 def _is_dense(tensor: Any) -> bool:
@@ -61,27 +61,18 @@ def _lone_element(kind: Any) -> Measure:
 
 
 def _norm_of_dense(dtype: np.dtype[Any], count: int) -> Measure:
-    frombuffer, sqrt = np.frombuffer, math.sqrt
-
     def norm(tensor: Any) -> float:
         address = tensor.data_ptr()
         if not address:
             return math.nan
-        elements = frombuffer(MEMORY, dtype, count, address - BASE)
-        return sqrt(vdot(elements, elements))
+        elements = np.frombuffer(MEMORY, dtype, count, address - BASE)
+        return math.sqrt(vdot(elements, elements))
 
     return norm
 
 
-def _norm_with_gaps(like: Any) -> Measure:
-    shape, dtype = tuple(like.shape), NUMPY_DTYPES[like.dtype]
-    strides = [stride * dtype.itemsize for stride in like.stride()]
-
-    def norm(tensor: Any) -> float:
-        address = tensor.data_ptr()
-        return quick_norm(np.ndarray(shape, dtype, MEMORY, address - BASE, strides)) if address else math.nan
-
-    return norm
+def _norm_with_gaps(tensor: Any) -> float:
+    return quick_norm(array_over(tensor)) if tensor.data_ptr() else math.nan
 
 
 def _norm_of_bfloat16(count: int) -> Measure:
