@@ -235,7 +235,20 @@ def copies_and_scripts():
     x = model(torch.ones(1, 2)).detach()
     torch.save(model, saved)
     clones = copy.deepcopy(model), torch.jit.script(model), torch.jit.trace(model, x), torch.fx.symbolic_trace(model)
+    clones += (torch.jit.freeze(clones[1].eval()),)
     return len(saved.getvalue()), pickle.loads(pickle.dumps(x)), repr(x), [clone(x) for clone in clones]
+
+
+@program
+def traced_by_torchscript():
+    def shifted(x):
+        return nn.functional.interpolate(x * 2 + 0.5, scale_factor=2).view(x.size(0), -1)
+
+    x, saved = torch.randn(1, 1, 4, 4), io.BytesIO()
+    traced = [torch.jit.trace(each, x) for each in (shifted, nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2)))]
+    torch.jit.save(traced[0], saved)
+    nodes = [[node.kind() for node in each.inlined_graph.nodes()] for each in traced]
+    return nodes, traced[0].code, [each(torch.ones(3, 1, 4, 4)) for each in traced]
 
 
 @program
@@ -278,6 +291,7 @@ def test_the_elements_that_a_reduction_passes_over_get_no_gradient(tmp_path, red
 def test_everything_is_undone(tmp_path):
     def state():
         owners = [torch.Tensor, nn.Module, threading.Thread, torch.autograd, torch.amp.GradScaler, torch._tensor_str]
+        owners += [torch._C, torch._C.ScriptModule]
         kernels = torch._C._dispatch_dump("aten::matmul")
         return [dict(vars(owner)) for owner in owners], kernels, torch._C._len_torch_dispatch_stack()
 

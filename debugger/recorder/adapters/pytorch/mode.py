@@ -77,15 +77,18 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         except Exception as error:
             before = None
             self.recorder.fail(error)
-        if before is None:
-            return op.run(*args, **kwargs)
-        call, observer, forward, _, values, _ = before
 
         try:
             result = op.run(*args, **kwargs) if kwargs else op.run(*args)
         except Exception as error:
-            self.recorder.attempt(self.recorder.commit_failure, call, forward, values, error)
+            if op.refuses_numbers_in(args):
+                return op.run(*op.with_numbers_wrapped(args), **kwargs)
+            if before is not None:
+                self.recorder.attempt(self.recorder.commit_failure, before[0], before[2], before[4], error)
             raise
+        if before is None:
+            return result
+        call, observer, forward, _, values, _ = before
 
         try:
             tensors, value = self.tensors, None

@@ -63,7 +63,8 @@ class Modules:
         module = variables["self"]
         known = self._known.get(id(module)) or self._register(module, caller)
         if not caller.module:
-            if module.training and torch.is_grad_enabled() and (module._parameters or module._modules):
+            trains = getattr(module, "training", False)  # A frozen TorchScript module has no such flag.
+            if trains and torch.is_grad_enabled() and (module._parameters or module._modules):
                 self._recorder.steps.before_training_pass(caller)
             self._recorder.steps.before_op(caller)
         if self._recorder.recording:

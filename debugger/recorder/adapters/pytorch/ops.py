@@ -22,6 +22,7 @@ _OVERWRITES = {
 }  # fmt: skip
 # In training they update the running statistics, and their schemas do not say so.
 _BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
+_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +40,17 @@ class Op:
     training_flag: int | None = None  # If set, it writes only when this argument is true.
     resizes: bool = False
     ignored: bool = False
+    only_tensors: tuple[int, ...] = ()  # Positions at which Python cannot pass a number for a tensor.
+
+    def refuses_numbers_in(self, args: Sequence[Any]) -> bool:
+        """PyTorch holds the 2 of `x * 2` in a tensor, and hands a mode the bare number for it.
+
+        Only arithmetic takes that back, but TorchScript also prints, compares and saves such constants.
+        """
+        return any(type(argument) in _NUMBER_DTYPES for i, argument in enumerate(args) if i in self.only_tensors)
+
+    def with_numbers_wrapped(self, args: Sequence[Any]) -> list[Any]:
+        return [_wrapped(argument) if i in self.only_tensors else argument for i, argument in enumerate(args)]
 
     def results(self, result: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], list[Any]]:
         """The tensors that it made, and those that it wrote."""
@@ -80,6 +92,8 @@ def _describe(func: Any, complex_in_use: bool) -> Op:
     op.destinations = frozenset(parameter.name for parameter in parameters if parameter.is_out)
     op.ignored = func.namespace in _BOOKKEEPING or short.startswith("sym_")
     op.resizes = short in _RESIZES or bool(op.destinations)
+    if not torch._C._should_allow_numbers_as_tensors(short):
+        op.only_tensors = tuple(i for i, each in enumerate(parameters) if isinstance(each.type, torch.TensorType))
     if short in _OVERWRITES:
         op.destinations |= {op.parameters[0]}
     if short in _BATCH_NORMS:
@@ -99,6 +113,11 @@ def _describe(func: Any, complex_in_use: bool) -> Op:
         short.endswith("_like") or short.startswith(("new_", "is_"))
     )
     return op
+
+
+def _wrapped(argument: Any) -> Any:
+    dtype = _NUMBER_DTYPES.get(type(argument))
+    return argument if dtype is None else torch.scalar_tensor(argument, dtype=dtype, device="cpu")
 
 
 def _describe_collective(op: Op, name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from eagerdbg.recorder.adapters.pytorch.guards import never_compiled
+from eagerdbg.recorder.adapters.pytorch.guards import never_compiled, never_compiled_itself
 from eagerdbg.recorder.adapters.pytorch.members import tensors_in
 from eagerdbg.recorder.adapters.pytorch.opaque import make_backward_opaque, run_opaque
 from eagerdbg.recorder.adapters.pytorch.presence import active_mode, mode_removed
@@ -16,6 +16,10 @@ from eagerdbg.recorder.patches import replace_attribute
 
 Test = Callable[..., bool]
 _AUTOGRAD_KEYS = ("AutogradCPU", "AutogradCUDA")
+_TRACERS = {
+    torch._C: ("_create_graph_by_tracing", "_create_function_from_trace", "_create_function_from_trace_with_dict"),
+    torch._C.ScriptModule: ("_create_method_from_trace", "_create_method_from_trace_with_dict"),
+}
 
 
 def _always(*args: Any, **kwargs: Any) -> bool:
@@ -88,6 +92,23 @@ def _plain_backward(op_type: str, original: Callable[..., Any], applies: Test) -
         return result
 
     return kernel
+
+
+def stand_aside_for_tracing(undo: ExitStack) -> None:
+    """`torch.jit.trace` would trace our look at each tensor, and passes sizes in a form that no mode can take."""
+    for owner, names in _TRACERS.items():
+        for name in names:
+            replace_attribute(owner, name, _without_mode(getattr(owner, name)), undo)
+
+
+def _without_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    @never_compiled_itself
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with mode_removed(active_mode()):
+            return function(*args, **kwargs)
+
+    return call
 
 
 def keep_subclass_constructors(undo: ExitStack) -> None:

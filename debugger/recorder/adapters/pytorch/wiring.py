@@ -45,6 +45,7 @@ def connect(recorder: Recorder, undo: ExitStack) -> None:
     else:
         workers.follow_threads(new_mode, undo)
         remedies.keep_subclass_constructors(undo)
+        remedies.stand_aside_for_tracing(undo)
         _stay_while_needed(mode, undo)
 
 
