@@ -41,6 +41,12 @@ def test_harm_to_the_model_outranks_an_earlier_printed_nan(record):
     assert found.cause.step == 3 and found.context[0].startswith("before that, NaN from mean")
 
 
+@pytest.mark.parametrize("function", [torch.log, torch.sqrt, torch.acosh, lambda x: x**0.3])
+def test_one_element_is_not_quoted_as_the_value_of_all(record, function):
+    reason = record(lambda: print(function(torch.tensor([-1.5, -2.5, -3.5])))).explain().cause.reason
+    assert "-1.5" in reason and "at [0] and 2 more places" in reason
+
+
 def test_bad_data_is_located(record):
     assert record(FAULTS["infinity_in_a_table"].program).explain().cause.reason.endswith("holds 1 inf, at [27, 1]")
 

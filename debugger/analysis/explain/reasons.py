@@ -135,7 +135,7 @@ def _logarithm(scene: Scene) -> Reason | None:
     argument = 1 if scene.name == "xlogy" else 0
     source, pole = _made_by(scene, argument, "input"), "-1" if scene.name == "log1p" else "0"
     if scene.kind == NAN:
-        text = f"log of a negative number{_input_is(scene, argument)}{scene.where}{source}"
+        text = f"log of a negative number{_input_is(scene, argument)}{scene.places}{source}"
         fix = "make the input positive first: clamp it, or pass it through softplus"
         if (LOGARITHMS | {"log_softmax"}).intersection(_maker_names(scene, argument)[:1]):
             fix = "the input is a logarithm already: pass probabilities, or say so (log_target=True for kl_div)"
@@ -174,7 +174,7 @@ def _input_is(scene: Scene, argument: int = 0) -> str:
 def _root(scene: Scene) -> Reason | None:
     if scene.kind != NAN:
         return None
-    text = f"square root of a negative number{_input_is(scene)}{scene.where}{_made_by(scene, 0, 'input')}"
+    text = f"square root of a negative number{_input_is(scene)}{scene.places}{_made_by(scene, 0, 'input')}"
     fix = "clamp the input to a small positive number first"
     if {"sub", "rsub"} & set(_maker_names(scene, 0)):
         fix += "; a difference that should be 0 can round below it"
@@ -185,7 +185,7 @@ def _power(scene: Scene) -> Reason | None:
     base, exponent = scene.number(0), scene.number(1)
     if scene.kind == NAN:
         values = "" if base is None or exponent is None else f": {number(base)} ** {number(exponent)}"
-        text = f"a negative number to a fractional power{values}{scene.where}{_made_by(scene, 0, 'base')}"
+        text = f"a negative number to a fractional power{values}{scene.places}{_made_by(scene, 0, 'base')}"
         fix = "clamp the base to a small positive number, or take the power of its magnitude"
         return Reason("power-of-negative", text, fix)
     if base == 0 or (base is None and (exponent or 0) < 0):
@@ -196,7 +196,7 @@ def _power(scene: Scene) -> Reason | None:
 
 def _outside_domain(scene: Scene) -> Reason:
     domain = _DOMAINS[scene.name]
-    text = f"{scene.name} is defined only on {domain}{_input_is(scene)}{scene.where}{_made_by(scene, 0, 'input')}"
+    text = f"{scene.name} is defined only on {domain}{_input_is(scene)}{scene.places}{_made_by(scene, 0, 'input')}"
     fix = f"clamp the input to just inside {domain}, by a margin such as {scene.margin}"
     if (inverse := _INVERSES.get(scene.name)) in _maker_names(scene, 0):  # A clamp would give a wrong value back.
         fix = f"use the input of {inverse} instead of undoing it, as it has saturated"

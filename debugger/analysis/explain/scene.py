@@ -125,12 +125,14 @@ class Scene:
 
     @property
     def where(self) -> str:
-        """` at [3, 3] and 15 more places`."""
+        return " everywhere" if 1 < self.count == self.result.spec.size else self.places
+
+    @property
+    def places(self) -> str:
+        """` at [3, 3] and 15 more places`. It suits a sentence that quotes the values at the first."""
         size = self.result.spec.size
         if size == 1 or not (self.positions or self.count):
             return ""
-        if self.count == size:
-            return " everywhere"
         if not self.positions:
             return f" in {self.count:,} of {size:,} places"
         others = f" and {plural(self.count - 1, 'more place')}" if self.count > 1 else ""
