@@ -877,6 +877,11 @@ DIFFERENT = {
 }  # fmt: skip
 
 SAME = {
+    "built on the meta device first": """
+        with torch.device("meta"):
+            Net()
+        fit(Net())
+    """,
     "row of a table zeroed twice": """
         table = nn.Embedding(4, 8, padding_idx=0 if B else None)
         with torch.no_grad():

@@ -198,7 +198,8 @@ class Flow:
 
     @cached_property
     def blank(self) -> Column:
-        return self.flags & BLANK > 0
+        """It has no values: they are yet to be written, or it is one of the stand-ins that a model is built on."""
+        return (self.flags & BLANK > 0) | self.by_spec(lambda spec: spec.device == "meta", bool)[:]
 
     @cached_property
     def used(self) -> Column:
