@@ -174,6 +174,7 @@ F.normalize(x) + x / x.norm().clamp(min=1e-12) + y / (y.norm() + 1e-8)
 torch.acos(x.clamp(-1 + 1e-6, 1 - 1e-6))
 torch.softmax(x + y, -1) + torch.softmax(x + mask.clamp(min=-1e9), -1)
 torch.log(one + p)
+x * torch.log(torch.expm1(torch.tensor(0.3)))
 F.cross_entropy(x, torch.tensor([0, 1, 2])) + F.binary_cross_entropy_with_logits(x, p) + F.kl_div(x, p, reduction="sum")
 F.cosine_similarity(x, y).sum() + F.gelu(x).sum() + F.elu(x).sum()
 torch.log(x.softmax(1)[torch.arange(3), labels] + 1e-9) + x.log_softmax(1)[:, 0] + torch.log(h.softmax(1) + 1e-4)[:, 0]

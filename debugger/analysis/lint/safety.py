@@ -12,6 +12,8 @@ _COUNTING = {"arange", "linspace"}
 def is_harmless(match: Match, ranges: Ranges) -> bool:
     if match.rule not in unstable_rules():
         return False
+    if all(each.node.scalar is not None for each in match.symbols.values()):  # It gives the same number every time.
+        return not any(call.execution.flags for call in match.lifting.calls[match.head.at])
     x = match.symbols["x" if "x" in match.symbols else "y"]
     match match.rule.name:
         case "softmax" | "logsumexp":
