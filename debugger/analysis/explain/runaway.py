@@ -78,6 +78,8 @@ def _is_runaway(trace: Trace, climb: _Climb, overflow: Execution, surge: Surge |
         return bool(climb.total >= 1e6 or (climb.total > surge.ratio and (setbacks[-1:] >= 30).any()))
     if climb.total >= 1e6 or (leaps and (setbacks[-_PATIENCE:] >= 1).any()):
         return True
+    if climb.typical >= 100 and (climb.growth[1:] >= 100 * climb.growth[:-1]).any():
+        return True  # One update has wrecked the model. Its loss may not show it: that of a dead model is just chance.
     jump, last_growth = _jump(trace, overflow), climb.growth[-1] / climb.growth[-2]
     if surge and surge.is_usual and overflow.site.name in EXPONENTIALS and jump >= 3 and last_growth >= 1.2:
         return True  # One update has thrown the exponent out of range, before any loss could show it.

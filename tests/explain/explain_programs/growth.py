@@ -22,6 +22,20 @@ def learning_rate_far_too_high():
         optimizer.step()  # cause
 
 
+@fault("optimizer", "runaway-growth", "learning rate", step=0)
+def one_update_kills_the_model_and_momentum_carries_on():
+    layers = [nn.Linear(8, 8, bias=False) for _ in range(11)]
+    optimizer = torch.optim.SGD(nn.ModuleList(layers).parameters(), lr=3e4, momentum=0.9)
+    for _ in range(8):
+        hidden = torch.randn(16, 8)
+        for layer in layers:
+            hidden = hidden + layer(hidden)
+        logits = hidden * hidden.square().mean(1, keepdim=True).rsqrt()  # All 0 once the squares overflow.
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(logits, torch.randint(8, (16,))).backward()
+        optimizer.step()  # cause
+
+
 @fault("optimizer", "runaway-growth")
 def slow_divergence():
     weight = nn.Parameter(torch.full((4,), 30.0, dtype=torch.float16))
