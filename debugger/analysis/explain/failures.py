@@ -95,7 +95,9 @@ def fatal_failure(trace: Trace) -> Cause | None:
     ending = trace.notes.end.error
     for failure in reversed(trace.notes.failures if ending else []):
         message = failure.error.partition(": ")[2] or failure.error
-        if message in ending and trace.row_of(failure.index) is not None:
+        row = trace.row_of(failure.index)
+        is_reworded = "TorchScript interpreter" in ending and row == len(trace) - 1
+        if row is not None and (message in ending or is_reworded):
             return _cause(trace, trace.execution(failure.index), failure.error)
     return None
 

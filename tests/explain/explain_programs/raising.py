@@ -16,6 +16,15 @@ def batch_of_the_wrong_width():
     train(model, lambda step: model(batch(columns=5 if step == 2 else 4)).mean())  # cause
 
 
+@fault("forward", "shape-error", "must match")
+def wrong_width_inside_torchscript():
+    @torch.jit.script
+    def biased(x, bias):
+        return x + bias
+
+    biased(batch(), torch.ones(3))  # cause
+
+
 @fault("forward", "dtype-error", "Double")
 def doubles_from_numpy():
     x = torch.from_numpy(np.ones((8, 4)))
