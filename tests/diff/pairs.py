@@ -877,6 +877,10 @@ DIFFERENT = {
 }  # fmt: skip
 
 SAME = {
+    "tangents of zero": """
+        torch._efficientzerotensor(3)
+        fit(Net())
+    """,
     "built on the meta device first": """
         with torch.device("meta"):
             Net()

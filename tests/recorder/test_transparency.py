@@ -223,6 +223,13 @@ def checkpointing():
 
 
 @program
+def training_on_a_nested_tensor():
+    x = torch.nested.nested_tensor([torch.randn(2, 4), torch.randn(3, 4)], requires_grad=True)
+    (x @ x.transpose(1, 2)).to_padded_tensor(0.0).sum().backward()
+    return x.grad.unbind()
+
+
+@program
 def threads_and_workers():
     with ThreadPoolExecutor(2) as pool:
         squares = list(pool.map(lambda n: torch.full((2,), n).square(), range(4)))

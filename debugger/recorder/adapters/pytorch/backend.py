@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
 from numpy.typing import NDArray
@@ -62,6 +63,8 @@ class TorchBackend(Backend):
         if tensor.is_meta or is_wrapper(tensor):
             return None
         if is_strided(tensor):
+            if tensor._is_zerotensor():  # Forward-mode differentiation makes these, with no memory.
+                return np.zeros(tensor.shape, NUMPY_DTYPES.get(tensor.dtype, np.float32))
             if not is_backed(tensor):
                 return None
             if tensor.is_cpu and tensor.dtype in NUMPY_DTYPES and not (tensor.is_conj() or tensor.is_neg()):

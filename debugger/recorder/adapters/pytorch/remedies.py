@@ -31,7 +31,7 @@ def _is_complex(tensor: Any, *args: Any, **kwargs: Any) -> bool:
 
 
 def _broadcasts_a_batch_of_one(left: Any, right: Any) -> bool:
-    return bool(left.dim() == right.dim() == 3 and left.shape[0] != right.shape[0])
+    return bool(left.dim() == right.dim() == 3 and left.size(0) != right.size(0))  # A nested tensor has no `shape`.
 
 
 # Under a mode, PyTorch takes every tensor for a subclass. For these ops it then picks code that gives other bits

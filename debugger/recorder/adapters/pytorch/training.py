@@ -177,7 +177,8 @@ class Training:
                 self._name_loose_parameter(tensor, execution[CALL].site.stack)
 
     def _name_loose_parameter(self, tensor: Any, stack: Stack) -> Value:
-        name = next((name for name, each in _script_variables() if each is tensor), f"parameter{list(tensor.shape)}")
+        shape = self._tensors.operand(tensor, stack, reads=False).spec.shape
+        name = next((name for name, each in _script_variables() if each is tensor), f"parameter{list(shape)}")
         return self._tensors.name(tensor, Role.PARAMETER, self._recorder.definitions.text(name), stack)
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
