@@ -47,6 +47,15 @@ def test_one_element_is_not_quoted_as_the_value_of_all(record, function):
     assert "-1.5" in reason and "at [0] and 2 more places" in reason
 
 
+@pytest.mark.parametrize(
+    "function",
+    [torch.special.ndtri, lambda x: x.polygamma(1), lambda x: x.mvlgamma(1)],
+)
+def test_a_pole_is_no_overflow(record, function):
+    cause = record(lambda: print(function(torch.tensor([0.5, 0.0])))).explain().cause
+    assert cause.kind == "outside-domain" and "the input is 0 at [1]" in cause.reason
+
+
 def test_bad_data_is_located(record):
     assert record(FAULTS["infinity_in_a_table"].program).explain().cause.reason.endswith("holds 1 inf, at [27, 1]")
 

@@ -14,6 +14,7 @@ BEFORE_NOT_AFTER = "Do that before the op: masking its result is not enough"
 _CLAMP_FROM_ZERO = "clamp the input away from 0, or add a small epsilon to it"
 _SEPARATE = "add a little noise to the diagonal, or use only the eigenvalues or singular values"
 _DECOMPOSITIONS = ("eig", "eigh", "svd")
+_OF_WHOLE_MATRICES = ("qr", "det", "slogdet")
 _TINY = 1e-12  # A derivative that overflows at a smaller input does so because of its pole.
 
 # Forward op: where its gradient is not defined, and the fix.
@@ -33,7 +34,7 @@ _SINGULAR_POINTS = {
         ["atan2", "hypot"], ("both inputs are 0", "add a small epsilon to one input where both are near 0")
     ),
     **dict.fromkeys(["eig", "eigh"], ("two eigenvalues are equal", _SEPARATE)),
-    **dict.fromkeys(["qr", "det", "slogdet"], ("the matrix is singular", "add a small multiple of the identity to it")),
+    **dict.fromkeys(_OF_WHOLE_MATRICES, ("the matrix is singular", "add a small multiple of the identity to it")),
 }
 
 
@@ -113,7 +114,8 @@ def _singular_point(scene: Scene, name: str, inner: Reason, values: dict[str, fl
     condition, fix = _pole_of(scene, name)
     if inner.kind == "overflow" and values:
         condition = _told(values)
-    text = f"{condition}{scene.where}; the gradient of {name} there is infinite"
+    where = "" if name in _OF_WHOLE_MATRICES else scene.where
+    text = f"{condition}{where}; the gradient of {name} there is infinite"
     if inner.kind == "zero-over-zero" and name not in _DECOMPOSITIONS:
         text, fix = f"{text}, and NaN even where the loss ignores that element", f"{fix}. {BEFORE_NOT_AFTER}"
     return Reason("infinite-gradient", text, fix)

@@ -22,10 +22,11 @@ _DOMAINS = {
     "acosh": "[1, inf)",
     "asin": "[-1, 1]",
     "atanh": "(-1, 1)",
-    "digamma": "(0, inf)",
+    "entr": "[0, inf)",
     "erfinv": "(-1, 1)",
-    "lgamma": "(0, inf)",
-    "logit": "(0, 1)",
+    "mvlgamma": "((p - 1) / 2, inf)",
+    **dict.fromkeys(["digamma", "lgamma", "polygamma"], "(0, inf)"),
+    **dict.fromkeys(["logit", "ndtri"], "(0, 1)"),
 }
 _INVERSES = {"atanh": "tanh", "logit": "sigmoid"}
 # The gap between 1 and the number below it.
@@ -195,8 +196,9 @@ def _power(scene: Scene) -> Reason | None:
 
 
 def _outside_domain(scene: Scene) -> Reason:
-    domain = _DOMAINS[scene.name]
-    text = f"{scene.name} is defined only on {domain}{_input_is(scene)}{scene.places}{_made_by(scene, 0, 'input')}"
+    domain, argument = _DOMAINS[scene.name], 1 if scene.name == "polygamma" else 0  # Its order comes first.
+    given = f"{_input_is(scene, argument)}{scene.places}{_made_by(scene, argument, 'input')}"
+    text = f"{scene.name} is defined only on {domain}{given}"
     fix = f"clamp the input to just inside {domain}, by a margin such as {scene.margin}"
     if (inverse := _INVERSES.get(scene.name)) in _maker_names(scene, 0):  # A clamp would give a wrong value back.
         fix = f"use the input of {inverse} instead of undoing it, as it has saturated"
@@ -319,6 +321,6 @@ _BY_OP: dict[str, Callable[[Scene], Reason | None]] = {
     **dict.fromkeys(["std", "var", "std_mean", "var_mean"], _spread),
     **dict.fromkeys(["batch_norm", "group_norm", "layer_norm"], _normalisation),
     **dict.fromkeys(["slogdet", "inv", "inv_ex", "solve_ex", "cholesky", "cholesky_ex"], _singular_matrix),
-    **dict.fromkeys(["solve_triangular", "log_matrix_determinant"], _singular_matrix),
+    **dict.fromkeys(["solve_triangular", "lu_solve", "log_matrix_determinant"], _singular_matrix),
     **dict.fromkeys(_DOMAINS, _outside_domain),
 }
