@@ -355,3 +355,8 @@ def test_the_demo_explains_its_fault_from_any_folder(tmp_path):
     assert (cause["step"], cause["module"]) == (17, "loss") and ".sqrt()" in cause["code"]
     refused = cli("demo", "-o", trace)
     assert (refused.returncode, refused.stdout, len(refused.stderr.splitlines())) == (2, "", 1)
+
+
+def test_arguments_that_are_equal_and_not_the_same_stay_apart(tmp_path):
+    run = record(tmp_path, "for zero in (0.0, -0.0): w * zero")
+    assert ["-0.0" in repr(run.show(op.index).arguments) for op in run.query(op="mul")] == [False, True]

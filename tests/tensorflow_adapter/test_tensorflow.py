@@ -163,3 +163,8 @@ def test_a_tensorflow_that_is_only_imported_is_not_started(tmp_path):
         print(context.context()._physical_devices)
     """
     assert python(write_script(tmp_path, source), tmp_path / "trace").stdout == "None\n"
+
+
+def test_arguments_that_are_equal_and_not_the_same_stay_apart(tmp_path):
+    run = record_source(tmp_path, "import tensorflow as tf\nfor one in (1, 1.0, True): tf.fill([2], one)")
+    assert [repr(run.show(op.index).arguments["value"]) for op in run.query(op="Fill")] == ["1", "1.0", "True"]
