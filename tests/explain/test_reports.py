@@ -12,6 +12,7 @@ from explain_programs.kit import INF, batch, decoys, mlp, train
 from explain_programs.outputs import save, unit
 from support import ROOT, cli, record_script, write_script
 
+import eagerdbg
 from eagerdbg.analysis.explain import harm, lineage, verdict
 from eagerdbg.log.layout import Role
 from eagerdbg.trace.trace import Trace
@@ -54,6 +55,16 @@ def test_one_element_is_not_quoted_as_the_value_of_all(record, function):
 def test_a_pole_is_no_overflow(record, function):
     cause = record(lambda: print(function(torch.tensor([0.5, 0.0])))).explain().cause
     assert cause.kind == "outside-domain" and "the input is 0 at [1]" in cause.reason
+
+
+def test_the_advice_on_bad_data_leads_to_the_numpy_line(tmp_path):
+    source = "import numpy as np, torch\nx = np.zeros(3) / 0\nprint(torch.from_numpy(x).sum())"
+    script = write_script(tmp_path, source)
+    cli("run", "-o", tmp_path / "first", script)
+    cli("run", "-o", tmp_path / "second", "--framework", "numpy", script)
+    first, second = (eagerdbg.open(tmp_path / name).explain().cause for name in ("first", "second"))
+    assert (first.line, second.line) == (3, 2)
+    assert "`run --framework numpy`" in first.fix
 
 
 def test_bad_data_is_located(record):

@@ -120,8 +120,14 @@ def _bad_data(trace: Trace, origin: Tensor, harm: Harm, hops: list[Hop]) -> Caus
     if harm.mark.name and all(hop.execution.site.name in MOVES | ENTRIES | {"cast"} for hop in hops):
         text = f"{harm.mark.name} is loaded from values that are already bad: {what}"
         fix = "check the checkpoint, or load an earlier one"
+    elif producer and not _has_numpy_ops(trace):
+        fix += ". If your NumPy code computes it, `run --framework numpy` finds that line"
     place = place_of(trace, origin)
     scene = Scene(trace, producer, origin, harm.blame.kind) if producer else None
     if scene and scene.positions and origin.spec.size > 1:
         text += f", {'the first at' if scene.count > 1 else 'at'} {list(scene.positions[0])}"
     return Cause(place.in_phase("data"), "bad-data", text, fix) if place else None
+
+
+def _has_numpy_ops(trace: Trace) -> bool:
+    return any(site.op_type.startswith(("numpy.", "pandas.")) for site in trace.catalog.site_messages.values())
