@@ -166,5 +166,6 @@ def test_a_tensorflow_that_is_only_imported_is_not_started(tmp_path):
 
 
 def test_arguments_that_are_equal_and_not_the_same_stay_apart(tmp_path):
-    run = record_source(tmp_path, "import tensorflow as tf\nfor one in (1, 1.0, True): tf.fill([2], one)")
-    assert [repr(run.show(op.index).arguments["value"]) for op in run.query(op="Fill")] == ["1", "1.0", "True"]
+    source = "import numpy as np, tensorflow as tf\nfor zero in (0.0, -0.0): tf.ones(1) * np.array(zero, 'float32')"
+    run = record_source(tmp_path, source)
+    assert [repr(run.show(op.index).arguments["y"]) for op in run.query(op="mul")] == ["0.0", "-0.0"]
