@@ -1,8 +1,16 @@
 """Fits under Lightning on two ranks that it starts itself, with workers, accumulation and mixed precision."""
 
+import time
+
 import lightning
 import torch
 from torch.utils.data import DataLoader, TensorDataset
+
+
+class PatientLoader(DataLoader):
+    def __iter__(self):
+        time.sleep(0.2)  # A fork can deadlock Python 3.11 while one of gloo's threads is finishing a collective.
+        return super().__iter__()
 
 
 class Model(lightning.LightningModule):
@@ -23,7 +31,7 @@ class Model(lightning.LightningModule):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    loader = DataLoader(TensorDataset(torch.randn(48, 4)), batch_size=4, num_workers=1)
+    loader = PatientLoader(TensorDataset(torch.randn(48, 4)), batch_size=4, num_workers=1)
     quiet = {
         "enable_progress_bar": False,
         "enable_model_summary": False,
