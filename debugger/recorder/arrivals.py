@@ -6,6 +6,7 @@ from typing import Any
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import BLANK, MASK, NONFINITE, Arrival
 from eagerdbg.recorder.backend import Backend
+from eagerdbg.recorder.damage import is_unexplained
 from eagerdbg.recorder.events import Seen
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.storages import MAX_CONTENTS, Storages
@@ -54,8 +55,7 @@ class Arrivals:
                 return Arrival.CARRIED
             if home.contents[-1].flags & BLANK:
                 return Arrival.RECEIVED
-            explained = not value.flags & NONFINITE or any(old.flags & (NONFINITE | BLANK) for old in home.contents)
-            return Arrival.DERIVED if explained else Arrival.CHANGED
+            return Arrival.CHANGED if is_unexplained(value, home.contents) else Arrival.DERIVED
         if not home.blank or home.blank != self._backend.fingerprint(home()):
             return Arrival.CHANGED
         return Arrival.UNWRITTEN if value.flags & NONFINITE or len(home.contents) == 1 else Arrival.DERIVED

@@ -6,7 +6,7 @@ from eagerdbg import blame
 from eagerdbg.blame import Blame, Blames, Source, Suspect
 from eagerdbg.families import CHOICES, FINITENESS_TESTS, MOVES, lane_operands
 from eagerdbg.log.entries import Counts
-from eagerdbg.log.layout import NAN, NEG_INF, NONFINITE, Role
+from eagerdbg.log.layout import BLANK, NAN, NEG_INF, NONFINITE, Role
 from eagerdbg.recorder.events import Call, Capsule, Execution, Mark, Seen
 from eagerdbg.recorder.values import Value
 
@@ -73,6 +73,11 @@ def is_fresh_fault(call: Call, operands: Sequence[Value], result_flags: int, mov
     if call.operation.name in CHOICES and _is_worth_keeping(call, operands, twice & result_flags & NONFINITE):
         return True
     return bool(result_flags & NONFINITE & ~known) and (moves_count or call.operation.name not in MOVES)
+
+
+def is_unexplained(value: Value, parents: Sequence[Value]) -> bool:
+    """Whether it holds a NaN or an infinity that nothing written to its storage did."""
+    return bool(value.flags & NONFINITE) and not any(old.flags & (NONFINITE | BLANK) for old in parents)
 
 
 def _is_worth_keeping(choice: Call, operands: Sequence[Value], kinds: int) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from eagerdbg import families
@@ -139,7 +140,10 @@ class Faults:
         def make_capsule() -> Capsule | None:
             array = self._backend.to_numpy(result.tensor)
             arrays = [(value, None if copy is None else self._backend.to_numpy(copy)) for value, copy in copies]
-            return None if array is None else capsules.make_capsule((result.value, array), arrays)
+            is_fresh = is_fresh_fault(call, [value for value, _ in copies], result.value.flags)
+            if array is None or not (is_fresh or _has_more_nans(array, arrays)):
+                return None
+            return capsules.make_capsule((result.value, array), arrays)
 
         self._recorder.queue(Evidence(make_capsule, result.value))
 
@@ -174,6 +178,11 @@ class Faults:
         if forward is not None and forward[OUTPUTS] and all(value.id <= forward[OUTPUTS][-1].id for value in marked):
             return True
         return _nan_share(result) > sum(map(_nan_share, marked))
+
+
+def _has_more_nans(result: NDArray[Any], operands: Sequence[tuple[Value, NDArray[Any] | None]]) -> bool:
+    given = [1.0 if array is None else np.isnan(array).mean() for value, array in operands if value.flags & NAN]
+    return bool(np.isnan(result).mean() > sum(given))
 
 
 def _nan_share(value: Value) -> float:

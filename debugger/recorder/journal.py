@@ -12,6 +12,7 @@ from eagerdbg.log.layout import (
     HAS_SCALE,
     HEALTH,
     MASK,
+    NAN,
     NONFINITE,
     NOTE_PACKERS,
     SKIPPED,
@@ -22,7 +23,7 @@ from eagerdbg.log.layout import (
 from eagerdbg.log.writer import Writer
 from eagerdbg.protos.debug_event_pb2 import Header
 from eagerdbg.recorder.backlog import Backlog
-from eagerdbg.recorder.damage import Damage, is_fresh_fault
+from eagerdbg.recorder.damage import Damage, is_fresh_fault, is_unexplained
 from eagerdbg.recorder.events import (
     CALL,
     INDEX,
@@ -152,7 +153,7 @@ class Journal:
             make_capsule = self._announced.pop(value, None)
             if flags & PENDING and is_fresh_fault(call, inputs, value.flags):
                 self.late_faults.add(call.site.id)
-            elif flags & PENDING:
+            elif flags & PENDING and not (following and value.flags & NAN):  # It may have added to those it was given.
                 make_capsule = None
             if make_capsule and (capsule := make_capsule()):
                 self._hold(capsule, execution, value)
@@ -168,6 +169,8 @@ class Journal:
 
     def _seen(self, seen: Seen) -> None:
         value = seen.value
+        if value.spec.deferred and seen.arrival is Arrival.DERIVED and is_unexplained(value, seen.parents):
+            seen = seen._replace(arrival=Arrival.CHANGED)  # That took its summary, which has only now arrived.
         following = value.flags & NONFINITE and not self.damage.lasting
         if following:
             self.damage.follow_arrival(seen)

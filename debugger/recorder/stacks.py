@@ -54,7 +54,7 @@ class Callee:
     code: CodeType  # Held so that its id stays its own.
     caller: Stack
     module: str
-    owner: Owner | None  # None for our own code, which is left out.
+    owner: Owner | None  # None for code that is left out, such as our own.
     is_resumable: bool  # A generator's callers change, so its frame is never marked.
     name_module: NameModule | None
     stacks: dict[int, Stack] = field(default_factory=dict)  # By the offset of the instruction that is running.
@@ -66,6 +66,9 @@ class Callee:
 class Stacks:
     def __init__(self, floor: FrameType | None = None) -> None:
         self.module_calls: dict[int, NameModule] = {}  # By the id of a code object through which modules are called.
+        self.relays: set[int] = set()  # The ids of code objects that only pass a call on, and are left out.
+        # The stack of the call that this thread works for, if it is one of a framework's own. An adapter sets it.
+        self.waiting_caller: Callable[[], Stack | None] = lambda: None
         self._callees: dict[tuple[Stack, Hashable], Callee] = {}
         self._frames: dict[tuple[str, int, str], Frame] = {}
         self._ids = itertools.count(1)
@@ -92,7 +95,7 @@ class Stacks:
             unmarked.append(frame)
             frame = frame.f_back
         if frame is None:  # Another thread's stack does not reach the floor.
-            stack = self._root
+            stack = self.waiting_caller() or self._root
         may_mark = sys.gettrace() is None
         while unmarked:
             frame = unmarked.pop()
@@ -150,7 +153,8 @@ class Stacks:
     def _new_callee(self, frame: FrameType, caller: Stack, module: str | None = None) -> Callee:
         if len(self._callees) >= _MAX_CALLEES:
             self._callees.clear()
-        code, owner = frame.f_code, None if is_ours(frame) else owner_of(frame)
+        is_left_out = is_ours(frame) or id(frame.f_code) in self.relays
+        code, owner = frame.f_code, None if is_left_out else owner_of(frame)
         name_module = self.module_calls.get(id(code)) if module is None else None
         path = caller.module if module is None else module
         callee = Callee(self, code, caller, path, owner, bool(code.co_flags & _RESUMABLE), name_module)

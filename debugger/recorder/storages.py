@@ -46,10 +46,10 @@ class Storages:
         return home, spec.window if spec.window[0] == window[0] else window, spec
 
     def summarised(
-        self, tensor: Any, home: Storage, window: Window, spec: MeasuredSpec, entering: bool = False
+        self, tensor: Any, home: Storage, window: Window, spec: MeasuredSpec, entering: bool = False, wait: bool = False
     ) -> Value:
-        """A new value, with as thorough a summary as the mode asks for."""
-        if spec.deferred and self._deferral:
+        """A new value, with as thorough a summary as the mode asks for. With `wait`, a device is waited for."""
+        if spec.deferred and self._deferral and not wait:
             value = Value(0, home.id, spec, 0, math.nan, None, home, window)
             self._deferral.submit(tensor, value)
             return value
@@ -82,8 +82,8 @@ class Storages:
 
     def resized(self, tensor: Any) -> None:
         """Call this before recording an op that may have changed the size of the tensor's storage."""
-        if (home := self.home_of(tensor)) is not None:
-            home.place = self._backend.place(home())
+        if (home := self.home_of(tensor)) is not None and (place := self._backend.place(home())) != home.place:
+            home.place = place
             home.forget()
 
     def _freed(self, home: Any) -> None:

@@ -25,7 +25,7 @@ from eagerdbg.modes import Mode
 from eagerdbg.recorder.arrivals import Arrivals
 from eagerdbg.recorder.backend import Backend, Deferral
 from eagerdbg.recorder.events import Call, Digest, Execution, Kept
-from eagerdbg.recorder.faults import Faults, Held
+from eagerdbg.recorder.faults import MEDIUM, Faults, Held
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.storages import MAX_CONTENTS, Storages
 from eagerdbg.recorder.summaries import digest, look_closer
@@ -118,8 +118,10 @@ class Tensors:
             return self._viewed(tensor, operands[0], window, spec)
         if effect in (Effect.ALLOCATES, Effect.RECEIVES):
             return self._unfilled(Value(0, home.id, spec, BLANK, math.nan, None, home, window), effect, operands)
-        value = self.storages.summarised(tensor, home, window, spec, entering=effect is Effect.ENTERS)
-        home.contents = (value,)
+        entering = effect is Effect.ENTERS  # The program has just waited for its device, to copy this there.
+        value = self.storages.summarised(tensor, home, window, spec, entering, wait=entering and spec.size <= MEDIUM)
+        if not (home.contents and effect is _VIEWS and spec.dtype == "uint8"):  # Copying a storage takes its bytes.
+            home.contents = (value,)
         home.remember(value)
         return value
 
@@ -224,7 +226,8 @@ class Tensors:
     def _unfilled(self, value: Value, effect: Effect, operands: list[Value]) -> Value:
         home = value.home
         if effect is Effect.ALLOCATES:
-            home.contents, home.blank = (value,), self.backend.fingerprint(home()) if self._checks else 0
+            is_readable = self._checks and not value.spec.deferred
+            home.contents, home.blank = (value,), self.backend.fingerprint(home()) if is_readable else 0
         else:
             home.forget()
             kept = [] if value.spec.covers_storage else [old for old in home.contents if old.flags & SUSPECT]

@@ -32,7 +32,7 @@ def test_an_op_is_committed_in_order_once_its_summary_has_arrived(tmp_path, devi
         x.fill_(np.nan)
     run = eagerdbg.open(tmp_path / "trace")
     results = [run.show(row.index).results[0] for row in run.query()][-6:]
-    assert [result["health"] for result in results] == ["finite", "-inf", "-inf", "finite", None, "NaN"]
+    assert [result["health"] for result in results] == ["finite", "1 -inf", "-inf", "finite", None, "NaN"]
     assert results[0]["norm"] == 5
 
 
@@ -67,6 +67,16 @@ def test_stopping_waits_for_the_summaries_before_an_update(tmp_path, device):
         weight.sqrt().sum().backward()
         optimizer.step()
     assert weight.tolist() == [0, 0]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("mode", ["concise-health", "full-health"])
+def test_a_cuda_graph_can_be_captured(tmp_path, mode):
+    x, graph = torch.ones(2, device="cuda"), torch.cuda.CUDAGraph()
+    with eagerdbg.record(tmp_path / "trace", mode=mode), torch.cuda.graph(graph):
+        doubled = x * 2
+    graph.replay()
+    assert doubled.tolist() == [2, 2]
 
 
 def test_an_op_on_a_devices_own_thread_does_not_upset_the_count_of_nodes(tmp_path):

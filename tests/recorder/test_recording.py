@@ -17,6 +17,8 @@ from eagerdbg.log.framing import varint
 from eagerdbg.log.layout import Arrival
 from eagerdbg.modes import Mode
 from eagerdbg.recorder import capsules, evidence
+from eagerdbg.recorder.options import Options
+from eagerdbg.recorder.recording import Recording
 
 TRAINING = """
     import torch
@@ -374,11 +376,12 @@ def test_tensor_ids_rise_with_the_executions(run):
     )
 
 
-def test_garbage_in_a_parameter_that_is_overwritten_before_it_is_read_is_no_damage(trace):
+@pytest.mark.parametrize("deferred", [False, True])
+def test_garbage_in_a_parameter_that_is_overwritten_before_it_is_read_is_no_damage(trace, deferred):
     """Sharded training frees a parameter's storage, allocates it again and fills it through a view."""
     model = nn.Linear(2, 2)
     memory = model.bias.detach().numpy()
-    with eagerdbg.record(trace), torch.no_grad():
+    with Recording(trace, Options(defer_on_cpu=deferred)), torch.no_grad():
         model(torch.ones(2))
         for _ in range(2):
             model.bias.view(2, 1).fill_(1)

@@ -72,12 +72,14 @@ class DeviceSummaries:
 
     def submit(self, tensor: Any, value: Value) -> None:
         """What cannot be reduced where it is, such as an integer or a sparse tensor, gets no summary."""
-        if self._capturing or tensor.dtype not in _REDUCIBLE or not is_strided(tensor) or is_wrapper(tensor):
+        if self._capturing or tensor.dtype.to_real() not in _REDUCIBLE or not is_strided(tensor) or is_wrapper(tensor):
             return
         if not tensor.numel() or not is_backed(tensor):
             value.flags |= 0 if tensor.numel() else CHECKED
             return
         with unobserved():
+            if tensor.is_complex():
+                tensor = torch.view_as_real(tensor.resolve_conj())
             wide = torch.float64 if tensor.dtype is torch.float64 else torch.float32
             low, high = torch.aminmax(tensor)
             begun = _Begun(value, low, high, torch.linalg.vector_norm(tensor, dtype=wide))
@@ -131,7 +133,7 @@ def _send(begun: list[_Begun], stream: Any) -> _Batch:
 def _fill_in(value: Value, low: float, high: float, norm: float) -> None:
     """A NaN hides any infinities beside it."""
     kinds = NAN if math.isnan(low) else (NEG_INF if low == -math.inf else 0) | (POS_INF if high == math.inf else 0)
-    if value.spec.size == 1:
+    if value.spec.size == 1 and not value.spec.dtype.startswith("complex"):
         norm = low
     elif not kinds and norm == math.inf:  # The squares overflowed. The largest element is then close enough.
         norm = max(high, -low)

@@ -62,6 +62,8 @@ class TorchBackend(Backend):
     def to_numpy(self, tensor: Any) -> NDArray[Any] | None:
         if tensor.is_meta or is_wrapper(tensor):
             return None
+        if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+            return None  # A copy to the host would spoil the CUDA graph.
         if is_strided(tensor):
             if tensor._is_zerotensor():  # Forward-mode differentiation makes these, with no memory.
                 return np.zeros(tensor.shape, NUMPY_DTYPES.get(tensor.dtype, np.float32))
@@ -101,11 +103,17 @@ class TorchBackend(Backend):
             return torch.empty(0, dtype=dtype, device=buffer.device).set_(buffer, window[0], shape, strides)
 
     def fingerprint(self, buffer: Any) -> int:
-        if not isinstance(buffer, torch.UntypedStorage) or buffer.device != _CPU or not buffer.nbytes():
+        if not isinstance(buffer, torch.UntypedStorage) or buffer.device.type == "meta" or not buffer.nbytes():
             return 0
-        start, length = buffer.data_ptr(), min(buffer.nbytes(), _FINGERPRINT_BYTES)
-        ends = ctypes.string_at(start, length) + ctypes.string_at(start + buffer.nbytes() - length, length)
-        return xxhash.xxh3_64_intdigest(ends)
+        length = min(buffer.nbytes(), _FINGERPRINT_BYTES)
+        ends = self._bytes_in(buffer, 0, length) + self._bytes_in(buffer, buffer.nbytes() - length, length)
+        return xxhash.xxh3_64_intdigest(ends) if ends else 0
+
+    def _bytes_in(self, buffer: Any, start: int, length: int) -> bytes:
+        if buffer.device == _CPU:
+            return ctypes.string_at(buffer.data_ptr() + start, length)
+        array = self.to_numpy(self.rebuild(buffer, (start, ((length,), (1,), torch.uint8))))
+        return b"" if array is None else array.tobytes()
 
 
 def is_strided(tensor: Any) -> bool:

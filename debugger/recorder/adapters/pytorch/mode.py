@@ -26,6 +26,7 @@ _current_node = torch._C._current_autograd_node
 _sequence_number = torch._C._autograd._get_sequence_nr
 _grad_enabled = torch.is_grad_enabled
 _getframe = sys._getframe
+_thread_id = threading.get_ident
 _other_modes = torch._C._len_torch_dispatch_stack
 _has_torch_function = torch._C._has_torch_function
 
@@ -47,7 +48,6 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self.arguments = Arguments(tensors)
         self.calls = Calls(self.recorder, training, thread)
         self.forward_ops = ForwardOps()
-        self.thread_id = threading.get_ident()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -111,7 +111,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
     def _before(self, op: Op, args: Any, kwargs: dict[str, Any]) -> _Before | None:
         """Find out what has to be known before the op runs, or return None if it is not to be recorded."""
         recorder, training = self.recorder, self.training
-        updating = training.updating_thread == self.thread_id
+        updating = training.updating_thread != 0 and training.updating_thread == _thread_id()
         if op.ignored:
             if updating and sys.exc_info()[0]:  # The optimizer has raised, and this op ends its profiler range.
                 training.updating_thread = 0

@@ -46,6 +46,7 @@ class Training:
         self._looked_for_optimizers = False
         self._made_optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._loss_is_marked = False
+        self._latest_backward: tuple[int, Stack | None] = 0, None  # The thread that started it, and its stack.
         self._suspended = False
         self._kinds_noted: set[type] = set()
         self._step_stack: Stack | None = None
@@ -56,6 +57,7 @@ class Training:
         undo.callback(register_optimizer_step_pre_hook(shielded(recorder, self._before_step)).remove)
         undo.callback(register_optimizer_step_post_hook(shielded(recorder, self._after_step)).remove)
         self._watch_backward_passes(undo)
+        recorder.stacks.waiting_caller = self._caller_of_backward
         observe_calls(recorder, torch.amp.GradScaler, "scale", undo, after=self._scaled)
         observe_calls(recorder, torch.amp.GradScaler, "update", undo, after=self._scale_updated)
         observe_calls(recorder, torch.optim.Optimizer, "__init__", undo, after=self._optimizer_made)
@@ -125,9 +127,12 @@ class Training:
 
     def _before_backward(self, roots: Any) -> Stack | None:
         """Return its stack, unless it is ours or lies inside another."""
-        if self._suspended or torch._C._current_autograd_node() is not None:
+        if torch._C._current_autograd_node() is not None:
             return None
         stack = self._here()
+        self._latest_backward = threading.get_ident(), stack
+        if self._suspended:
+            return None
         self._recorder.steps.before_update(stack)  # Only a backward pass that stands for an update is known by it.
         if not self._loss_is_marked:
             self._mark(roots, Role.LOSS, stack)
@@ -139,6 +144,11 @@ class Training:
             # One that is older than the recording may be left over from another model, as in a notebook.
             self.updates_by_hand = not self._made_optimizers and not (optimizers and train_any(optimizers, roots))
         return stack
+
+    def _caller_of_backward(self) -> Stack | None:
+        """An accelerator's backward pass runs on a thread of autograd's own, which has none of the program's frames."""
+        thread, stack = self._latest_backward
+        return stack if thread != threading.get_ident() and torch._C._current_autograd_node() is not None else None
 
     def _after_backward(self, stack: Stack) -> None:
         if self.updates_by_hand:

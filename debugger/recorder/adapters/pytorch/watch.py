@@ -183,7 +183,7 @@ class ModelWatcher:
         with ExitStack() as context, self._mode.training.suspended(), torch.enable_grad():
             presence.install(self._mode)
             context.callback(presence.remove, self._mode)
-            with ExitStack() as autocasts:
+            with ExitStack() as autocasts, torch._C._EnableTorchFunction():  # A default device works through that.
                 for kind, dtype in call.autocast:
                     autocasts.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
                 outputs = tensors_in(module(*call.args, **call.kwargs))

@@ -4,6 +4,9 @@ import threading
 from contextlib import ExitStack
 from functools import partial
 
+from torch.overrides import handle_torch_function
+from torch.utils._device import DeviceContext
+
 from eagerdbg.recorder.adapters.pytorch import presence, remedies, workers
 from eagerdbg.recorder.adapters.pytorch.accelerator import DeviceSummaries
 from eagerdbg.recorder.adapters.pytorch.backend import TorchBackend
@@ -19,13 +22,18 @@ from eagerdbg.recorder.adapters.pytorch.watch import ModelWatcher
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.tensors import Tensors
 
+_RELAYS = DeviceContext.__torch_function__, handle_torch_function  # Under a default device, every call goes this way.
+
 
 def connect(recorder: Recorder, undo: ExitStack) -> None:
     ops, summaries = Ops(), DeviceSummaries(include_cpu=recorder.options.defer_on_cpu)
-    tensors = Tensors(recorder, TorchBackend(on_complex=ops.expect_complex), summaries)
+    # A watch records one call, for which it is worth waiting for the device at every op.
+    deferral = None if recorder.options.watch else summaries
+    tensors = Tensors(recorder, TorchBackend(on_complex=ops.expect_complex), deferral)
     modules = Modules(tensors)
     modules.learn_parents(undo)
     recorder.stacks.module_calls[id(MODULE_CALL)] = modules.enter
+    recorder.stacks.relays |= {id(relay.__code__) for relay in _RELAYS}
     training = Training(tensors)
     new_mode = partial(RecordingMode, tensors, training, ops)
     mode = new_mode(threading.current_thread().name)
