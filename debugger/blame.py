@@ -111,6 +111,8 @@ def _blame_kind(op: Operation, result: Suspect, kind: int, operands: Operands) -
         return _pass_on(op, result, kind, carried, operands)
     if constants & passing:
         return own._replace(source=Source.DATA if kind == NAN else Source.MASK)
+    if kind != NAN and not result.flags & NAN and (hidden := _worst(_may_hide_infinities(operands), NAN)):
+        return _pass_on(op, result, kind, hidden, operands)
     if kind != NAN:
         masklike = kind == NEG_INF and op.name in _MAKES_MASKS and result.size > 1 and not op.backward
         return own._replace(masklike=masklike)
@@ -123,6 +125,15 @@ def _blame_kind(op: Operation, result: Suspect, kind: int, operands: Operands) -
     return _pass_on(op, result, kind, infinity, operands)
 
 
+def _may_hide_infinities(operands: Operands) -> Operands:
+    """An accelerator's summary shows none beside a NaN, until an op drops the NaNs."""
+    return [
+        (each, blames)
+        for each, blames in operands
+        if each.flags & NONFINITE == NAN and each.size > 1 and (each.infinities or not each.nans)
+    ]
+
+
 def _is_expected(blame: Blame) -> bool:
     return blame.source <= Source.DATA or blame.habitual
 
@@ -130,7 +141,8 @@ def _is_expected(blame: Blame) -> bool:
 def _adds_more(op: Operation, result: Suspect, kind: int, operands: Operands) -> bool:
     """Whether the result has more of this kind than the masks and markers in the operands can account for."""
     counts = [_count(operand, kind) * (result.size // operand.size) for operand, _ in operands if operand.size]
-    return op.name in families.ELEMENTWISE and 0 < sum(counts) < _count(result, kind)
+    are_counted = all(operand.nans or operand.infinities for operand, _ in operands)
+    return op.name in families.ELEMENTWISE and are_counted and 0 < sum(counts) < _count(result, kind)
 
 
 def _count(tensor: Suspect, kind: int) -> int:
@@ -176,7 +188,11 @@ def _mixes(op: Operation, result: Suspect, kind: int, operands: Operands) -> boo
     if kind == NEG_INF and op.name in ("sum", "cumsum"):
         return False  # Log-probabilities add up, and what was impossible stays so.
     # An op of no known family works element by element if it leaves as many as it was given.
-    return not any(each.size == result.size and _count(each, kind) == _count(result, kind) for each, _ in operands)
+    return not any(each.size == result.size and _may_have_as_many(each, result, kind) for each, _ in operands)
+
+
+def _may_have_as_many(one: Suspect, other: Suspect, kind: int) -> bool:
+    return _count(one, kind) == _count(other, kind) or not all(each.nans or each.infinities for each in (one, other))
 
 
 def harmful(role: int, blames: Blames, step_skipped: bool) -> Blame | None:

@@ -153,6 +153,11 @@ class Tensor:
         return bool(self.flags & NONFINITE)
 
     @property
+    def uncounted(self) -> bool:
+        """It is known to hold NaNs or infinities, and not how many, as on an accelerator."""
+        return self.nonfinite and not any(self.counts)
+
+    @property
     def health(self) -> str:
         if self.flags & NONFINITE == NONFINITE and not any(self.counts):  # As TensorFlow's CURT_HEALTH puts it.
             return "NaN or inf"

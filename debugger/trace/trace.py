@@ -151,7 +151,6 @@ class Trace:
             return Tensor(number, Spec(), 0, 0, math.nan, None, None, Counts())
         found = row_at(self.tensors, row)
         made = found["producer"] >= 0
-        counts = self._note("counts", number) if found["flags"] & NONFINITE else None
         return Tensor(
             id=number,
             spec=self.catalog.spec(found["spec"]),
@@ -160,8 +159,17 @@ class Trace:
             norm=found["norm"],
             producer=found["producer"] if made else None,
             sighting=None if made else self._sighting(number),
-            counts=Counts(**counts or {}),
+            counts=self._counts(number, found["spec"]) if found["flags"] & NONFINITE else Counts(),
         )
+
+    def _counts(self, tensor: int, spec: int) -> Counts:
+        """An accelerator's summary has none, but a capsule may hold the whole tensor."""
+        if noted := self._note("counts", tensor):
+            return Counts(**noted)
+        kept = self.value(tensor)
+        if kept is None or kept.array.dtype.kind != "f" or kept.array.size != self.catalog.spec(spec).size:
+            return Counts()
+        return Counts(*(int(np.count_nonzero(test(kept.array))) for test in (np.isnan, np.isposinf, np.isneginf)))
 
     def producer(self, tensor: Tensor) -> Execution | None:
         return None if tensor.producer is None else self.execution(tensor.producer)

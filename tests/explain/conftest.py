@@ -2,12 +2,15 @@ import contextlib
 import gc
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 import eagerdbg
+from eagerdbg.recorder.options import parse_options
+from eagerdbg.recorder.recording import Recording
 
 sys.path.insert(0, str(Path(__file__).parent))  # For `explain_programs`.
 
@@ -22,13 +25,17 @@ def _thawed_afterwards():
 
 @pytest.fixture
 def record(tmp_path, _thawed_afterwards):
-    """Records a function, and opens its trace. `raises` is for a program that ends in an exception."""
+    """Records a function, and opens its trace. `raises` is for a program that ends in an exception.
 
-    def record_program(program, raises=False, **options):
+    With `deferred`, the CPU stands in for an accelerator.
+    """
+
+    def record_program(program, raises=False, deferred=False, **options):
         gc.freeze()  # Hides earlier programs' optimizers, and spares each recording a search of the whole heap.
         torch.manual_seed(0)
         ending = pytest.raises(_ERRORS) if raises else contextlib.nullcontext()
-        with warnings.catch_warnings(), ending, eagerdbg.record(tmp_path / "trace", **options) as recording:
+        recording = Recording(tmp_path / "trace", replace(parse_options(**options), defer_on_cpu=deferred))
+        with warnings.catch_warnings(), ending, recording:
             warnings.simplefilter("ignore")
             program()
         run, recorder = eagerdbg.open(tmp_path / "trace"), recording.recorder

@@ -1,5 +1,6 @@
 """What an explanation holds besides its line, and when it has to say `unknown`."""
 
+import copy
 import io
 import json
 import math
@@ -65,6 +66,30 @@ def test_the_advice_on_bad_data_leads_to_the_numpy_line(tmp_path):
     first, second = (eagerdbg.open(tmp_path / name).explain().cause for name in ("first", "second"))
     assert (first.line, second.line) == (3, 2)
     assert "`run --framework numpy`" in first.fix
+
+
+def test_a_copy_of_a_storage_does_not_hide_where_its_values_came_from(record):
+    def program():
+        logarithms = torch.zeros(3).log()
+        copy.deepcopy(logarithms)
+        print(logarithms.sum())
+
+    assert record(program).explain().cause.kind == "log-of-zero"
+
+
+def test_an_infinity_that_a_nan_hid_is_not_blamed_on_the_op_that_shows_it(record):
+    found = record(lambda: print((torch.arange(3.0) / 0)[1:].sum()), deferred=True).explain()
+    assert found.cause.op_type == "aten.div.Tensor"
+
+
+def test_an_infinite_loss_from_a_step_that_was_only_watched_is_no_mask(record):
+    def program():
+        weight = torch.zeros(2, requires_grad=True)
+        optimizer = torch.optim.SGD([weight])
+        weight.log().sum().backward()
+        optimizer.step()
+
+    assert record(program, watch=True).explain().verdict == "unknown"
 
 
 def test_bad_data_is_located(record):

@@ -7,10 +7,13 @@ import torch
 import torch.nn.functional as F
 from support import record_source
 
+import eagerdbg
 from eagerdbg.analysis.lint import lint
 from eagerdbg.analysis.lint.fused import CHAINS
 from eagerdbg.analysis.lint.matches import unstable_rules
 from eagerdbg.analysis.lint.poles import POLES
+from eagerdbg.recorder.options import Options
+from eagerdbg.recorder.recording import Recording
 
 UNSTABLE = {
     "log1p": ["torch.log(1 + p)", "(p + 1.0).log()", "torch.log(torch.ones_like(q) + q)", "q.clone().add_(1).log_()"],
@@ -231,6 +234,21 @@ def test_every_built_in_rule_has_a_case():
 @pytest.mark.parametrize(("rule", "formula"), CASES)
 def test_a_pattern_is_found_once_on_its_line(found, rule, formula):
     assert [(finding.rule, finding.count) for finding in found[formula]] == [(rule, 1)]
+
+
+def test_a_default_device_does_not_hide_whose_formula_it_is(tmp_path):
+    with torch.device("cpu"):
+        found = findings_by_formula(tmp_path, ["torch.log(1 + p)"])
+    assert [finding.rule for finding in found["torch.log(1 + p)"]] == ["log1p"]
+
+
+def test_a_causal_mask_is_told_from_padding_where_nothing_is_counted(tmp_path):
+    scores = torch.randn(2, 3, 3, requires_grad=True)
+    with Recording(tmp_path, Options(defer_on_cpu=True)):
+        scores.masked_fill(torch.ones(3, 3).tril() == 0, -torch.inf).softmax(2).sum().backward()
+        scores.masked_fill(torch.eye(2, 3)[:, None] == 1, -torch.inf).softmax(2).sum().backward()
+    (finding,) = eagerdbg.open(tmp_path).lint().findings
+    assert "torch.eye" in finding.code
 
 
 def test_stable_forms_are_not_flagged(tmp_path):

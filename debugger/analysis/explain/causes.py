@@ -22,7 +22,7 @@ from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.analysis.wording import line_of, op_at_line, op_phrase
 from eagerdbg.blame import Source, most_suspect
 from eagerdbg.families import EXPONENTIALS, LOGARITHMS, is_single_op
-from eagerdbg.log.layout import INF, NAN, Role
+from eagerdbg.log.layout import INF, NAN, Arrival, Role
 from eagerdbg.trace.model import Execution
 from eagerdbg.trace.trace import Trace
 
@@ -46,6 +46,8 @@ def find_cause(harms: Harms, harm: Harm, detours: int = _MAX_DETOURS) -> Cause |
         return cause
     if blame.source is Source.DATA:
         return inputs.from_the_data(harms.lineage, harm)
+    if harm.mark.tensor == origin.id and origin.sighting and origin.sighting.arrival is Arrival.CARRIED:
+        return None  # An infinite loss from a step that was not recorded only looks like a mask.
     return masks.masked_entry_used(trace, origin, hops_to(harms.lineage, harm.mark.tensor, blame))
 
 

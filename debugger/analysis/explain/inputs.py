@@ -101,9 +101,25 @@ def _multiplies_by_mask(trace: Trace, hop: Hop) -> bool:
     return False
 
 
+def _unfilled_on_a_device(trace: Trace, tensor: Tensor) -> Cause | None:
+    """Unless it waits for the device, the recorder cannot see whether a custom kernel has filled an allocation."""
+    parents = tensor.sighting.parents if tensor.sighting and tensor.sighting.arrival is Arrival.CHANGED else ()
+    is_unseen = tensor.uncounted or not ("cpu" in tensor.spec.device.lower() or trace.mode.profiles)
+    if not parents or not is_unseen or not (allocation := trace.tensor(parents[0])).flags & BLANK:
+        return None
+    read = f"holds {tensor.health} when it is read at {line_that_made(trace, tensor)}"
+    text = f"this {allocation.spec} tensor is allocated here, no recorded op writes all of it, and it {read}"
+    if len(parents) > 1:  # Ops fill it, and have left a part out.
+        return _cause_at(trace, allocation, Reason("uninitialised", f"uninitialised memory: {text}", UNINITIALISED_FIX))
+    fix = f"if a custom kernel fills it, look for the fault there; if not, {UNINITIALISED_FIX}"
+    return _cause_at(trace, allocation, Reason("unseen-write", text, fix))
+
+
 def _bad_data(trace: Trace, origin: Tensor, harm: Harm, hops: list[Hop]) -> Cause | None:
     producer, kind = trace.producer(origin), KIND_NAMES[harm.blame.kind]
     what = f"{trace.name_of(origin) or (origin.spec if origin.spec.shape_known else 'it')} holds {origin.health}"
+    if unfilled := _unfilled_on_a_device(trace, origin):
+        return unfilled
     if origin.sighting and origin.sighting.arrival is Arrival.CHANGED:
         text = f"{what}, written by code that dispatches no op, such as a custom kernel or NumPy through shared memory"
         return _cause_at(trace, origin, Reason("unseen-write", text, f"look for the {kind} in the code that fills it"))

@@ -53,7 +53,7 @@ def _harm_to_some(lineage: Lineage, decision: Execution, scores: Tensor, harm: H
     """Where only some scores are NaN, the program may leave their predictions out, as it would for padding."""
     trace = lineage.trace
     predictions = next((each for each in map(trace.tensor, decision.outputs) if not is_inexact(each.spec.dtype)), None)
-    if predictions is None or not scores.counts.nan:
+    if predictions is None or not scores.flags & NAN:
         return None
     # A single NaN fails a comparison and sorts to the end, which programs rely on. But it wins an argmax.
     if not harm.blame.spread and decision.site.name in COMPARISONS | {"argsort", "sort"}:
@@ -64,7 +64,7 @@ def _harm_to_some(lineage: Lineage, decision: Execution, scores: Tensor, harm: H
     ):
         return None
     spoiled = scores.counts.nan / scores.spec.size
-    if fate.is_read_whole or sum(fate.shares_dropped) < spoiled - 1e-9:
+    if fate.is_read_whole or not fate.shares_dropped or sum(fate.shares_dropped) < spoiled - 1e-9:
         return harm
     is_padding = harm.blame.source is Source.DATA or harm.blame.mask
     if is_padding or all(math.isclose(share, spoiled) for share in fate.shares_dropped):

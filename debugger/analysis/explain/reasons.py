@@ -124,7 +124,7 @@ def _zero_in_optimizer(scene: Scene, kind: str, what: str) -> Reason:
 
 
 def _reciprocal(scene: Scene) -> Reason | None:
-    if scene.kind == NAN:
+    if scene.kind == NAN and scene.name == "rsqrt":
         return _root(scene)
     if scene.number(0) or (scene.number(0) is None and scene.result.spec.dtype == "float16"):
         return None
@@ -272,6 +272,8 @@ def _unexplained(scene: Scene) -> Reason:
         text = f"{made}, or passed it on: the trace has no summary of its operands"
         return Reason("undefined", text, f"check the operands of {scene.name} for NaNs and infinities")
     text = f"{made} from finite operands ({operands})"
+    if scene.result.uncounted:  # Its operands could not be looked at again.
+        text += ", unless a custom kernel wrote to them after they were checked"
     return Reason("undefined", text, f"keep the operands inside the domain of {scene.name}; `eagerdbg show` lists them")
 
 

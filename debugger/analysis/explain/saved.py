@@ -35,7 +35,9 @@ def is_damaged(lineage: Lineage, saved: Mark, blame: Blame) -> bool | None:
 def _keeps_the_share_of_nans(trace: Trace, mixer: Hop) -> bool:
     """As a mean over time does, of a map on which the same places are always missing."""
     given = mixer.blame.parent and trace.tensor(mixer.blame.parent[0])
-    return given is not None and math.isclose(_share_of_nans(given), _share_of_nans(mixer.tensor))
+    if given is None or given.uncounted or mixer.tensor.uncounted:
+        return False
+    return math.isclose(_share_of_nans(given), _share_of_nans(mixer.tensor))
 
 
 def _share_of_nans(tensor: Tensor) -> float:

@@ -155,7 +155,15 @@ def _can_fail(trace: Trace, hits: list[_Hit], rows: Column, gradients: _Gradient
         return True
     # Sampling fills in -inf too, but always leaves a candidate, and has no backward pass.
     is_sampling = match.head.operands[0].node.op == "where" and not gradients.rows[rows].any()
-    return not is_sampling and not risk.is_causal(trace, rows)
+    return not is_sampling and not _is_causal(trace, hits[0], rows)
+
+
+def _is_causal(trace: Trace, hit: _Hit, rows: Column) -> bool:
+    """Where the masked entries were not counted, one square mask for the whole batch is taken to be."""
+    if not trace.tensor(trace.execution_at(int(rows[0])).inputs[0]).uncounted:
+        return risk.is_causal(trace, rows)
+    mask = hit.match.symbols.get("y")
+    return mask is not None and mask.ndim > 1 and mask.size == mask.shape[-1] ** 2 == mask.shape[-2] ** 2
 
 
 def _line(site: Site) -> tuple[str, int]:
