@@ -8,7 +8,7 @@ import numpy as np
 from eagerdbg.analysis.bulk import blocks
 from eagerdbg.analysis.diff.alignment import Side, align
 from eagerdbg.analysis.diff.evidence import Evidence, Match, Tolerance
-from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
+from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow, is_over_lists
 from eagerdbg.analysis.diff.keys import Computed, is_among, mix, pair_up, take_or
 from eagerdbg.log.layout import Role
 from eagerdbg.trace.columns import Column, spans
@@ -24,7 +24,7 @@ class Comparison:
         self.alignment = align(self.a, self.b, self.evidence.exact)
         self.partner = self.alignment.a.partner
         self.paired = np.arange(len(self.a), dtype=self.a.position_type)[self.partner >= 0]
-        self.on_lists = self.a.by_site(lambda site: "_foreach_" in site.op_type or site.name.startswith("fused_"))
+        self.on_lists = self.a.by_site(is_over_lists)
         self.ours, self.theirs = self._paired_results()
         self.result_match = self.evidence.match(self.ours, self.theirs)
 

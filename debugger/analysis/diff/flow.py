@@ -296,6 +296,10 @@ def module_path(site: Site) -> str:
     return _plain(site.stack.module).partition("#")[0]
 
 
+def is_over_lists(site: Site) -> bool:
+    return "_foreach_" in site.op_type or site.name.startswith("fused_")
+
+
 def own_code(stack: Stack) -> tuple[str, ...]:
     """The text of the program's lines in a stack. It stays the same when lines, files or the checkout move."""
     return tuple(frame.code for frame in stack.frames if frame.owner is not Owner.FRAMEWORK)

@@ -9,10 +9,10 @@ from eagerdbg.analysis.diff.comparison import Comparison
 from eagerdbg.analysis.diff.detours import Detour
 from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.findings import Parting
-from eagerdbg.analysis.diff.flow import Flow
+from eagerdbg.analysis.diff.flow import Flow, is_over_lists
 from eagerdbg.analysis.diff.keys import first_true, take_or
 from eagerdbg.analysis.diff.phrases import line_at, op_at, op_in_step, optimizer_code, other_ops
-from eagerdbg.analysis.wording import line_of
+from eagerdbg.analysis.wording import line_of, listing
 from eagerdbg.log.layout import VIEW, WRITTEN, Owner, Role
 from eagerdbg.trace.columns import Column
 from eagerdbg.trace.model import Site
@@ -237,10 +237,28 @@ def _extra_write(one: Detour, other: Detour) -> Parting | None:
     return one.parting(node, other.start, "update", reason, _UNTRAINED_FIX if untrained else "")
 
 
+def untrained_parameter(one: Detour, other: Detour) -> Parting | None:
+    """For an optimizer that takes all its parameters in one op, so that leaving one out leaves out no op."""
+    flow = one.flow
+    if flow.site(one.end).phase != "optimizer" or not is_over_lists(flow.site(one.end)):
+        return None
+    theirs = _names(other.flow, Role.PARAMETER)
+    left_out = [name for name in _names(flow, Role.GRADIENT) if name in theirs and not _is_updated(other.flow, name)]
+    if not left_out:
+        return None
+    changes = f"{flow.label} changes {listing(left_out)} with {op_in_step(flow, one.end)}"
+    reason = f"another update: {changes}, and {other.flow.label} does not"
+    return one.parting(one.end, other.end, "update", reason, _UNTRAINED_FIX)
+
+
 def _is_updated(flow: Flow, name: str) -> bool:
     """Whether an optimizer is ever handed the gradient of this parameter."""
-    texts = np.unique(flow.trace.tables["marks"]["name"][flow.marked(Role.GRADIENT)[1]])
-    return any(flow.trace.catalog.text(text).endswith(name) for text in texts.tolist())
+    return any(each.endswith(name) for each in _names(flow, Role.GRADIENT))
+
+
+def _names(flow: Flow, role: Role) -> list[str]:
+    texts = np.unique(flow.trace.tables["marks"]["name"][flow.marked(role)[1]])
+    return [flow.trace.catalog.text(text) for text in texts.tolist()]
 
 
 def _other_dtype(one: Detour, other: Detour) -> Parting | None:

@@ -11,7 +11,7 @@ from eagerdbg.analysis.diff.detours import Detour
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
 from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
-from eagerdbg.analysis.diff.mistakes import explain_detours
+from eagerdbg.analysis.diff.mistakes import explain_detours, untrained_parameter
 from eagerdbg.analysis.diff.phrases import op_at, op_in_step, op_of, tensor_phrase
 from eagerdbg.analysis.diff.resumes import not_restored
 from eagerdbg.log.layout import WRITTEN
@@ -90,6 +90,8 @@ def other_operands(both: Comparison, ours: int, theirs: int, operands: list[Oper
         or _transposed(*detours)
         or _transposed(*detours[::-1])
         or explain_detours(*detours)
+        or untrained_parameter(*detours)
+        or untrained_parameter(*detours[::-1])
         or _overwritten(both, a, ours, first, second)
         or _overwritten(both, b, theirs, second, first)
     )
