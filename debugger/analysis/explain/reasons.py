@@ -89,7 +89,8 @@ def _can_only_be_a_zero(scene: Scene) -> bool:
     if scene.kind == NAN:
         return not any(operand.flags & INF for operand in scene.operands)
     huge = any(abs(each.norm) > 1e15 for each in scene.operands if not each.nonfinite)
-    return scene.result.spec.dtype != "float16" and not huge
+    is_an_update = scene.name == "addcdiv" and scene.execution.site.phase == "optimizer"  # Adam's steps are small.
+    return (scene.result.spec.dtype != "float16" or is_an_update) and not huge
 
 
 def _division_fix(scene: Scene, bottom: int) -> str:

@@ -172,3 +172,11 @@ def clamp_rounds_away_in_bfloat16():
 def angle_in_bfloat16():
     model = nn.Linear(4, 1).bfloat16()
     train(model, lambda step: model(batch().bfloat16() * 99).tanh().acos().mean())  # cause
+
+
+@fault("optimizer", "division-by-zero", "eps", step=0)
+def adam_updates_all_its_float16_weights_in_one_op():
+    weight = torch.ones(4, dtype=torch.float16, requires_grad=True)
+    optimizer = torch.optim.Adam([weight], foreach=True)
+    (weight * 1e-3).sum().backward()
+    optimizer.step()  # cause
