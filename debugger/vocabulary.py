@@ -32,6 +32,7 @@ _SYNONYMS = {
     "cumsum": "add_accumulate",
     "cross_entropy": "nll_loss nll_loss_forward nll_loss2d_forward cross_entropy_loss "
     "softmax_cross_entropy_with_logits sparse_softmax_cross_entropy_with_logits",
+    "ctc_loss": "cudnn_ctc_loss",
     "div": "divide true_divide truediv real_div",
     "empty": "empty_like empty_strided empty_permuted new_empty new_empty_strided ndarray",
     "enter": "lift_fresh lift_fresh_copy iterator_get_next iterator_get_next_sync eager_const "

@@ -27,6 +27,7 @@ from eagerdbg.analysis.diff.keys import (
     take_or,
 )
 from eagerdbg.analysis.places import Place
+from eagerdbg.families import works_on_lists
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import BLANK, Arrival, Owner, Role
 from eagerdbg.trace.columns import Column, Table, find_rows, spans
@@ -297,7 +298,7 @@ def module_path(site: Site) -> str:
 
 
 def is_over_lists(site: Site) -> bool:
-    return "_foreach_" in site.op_type or site.name.startswith("fused_")
+    return works_on_lists(site.op_type) or site.name.startswith("fused_")
 
 
 def own_code(stack: Stack) -> tuple[str, ...]:

@@ -90,7 +90,7 @@ def _describe(func: Any, complex_in_use: bool) -> Op:
     )
     op.writes = tuple(i for i, each in enumerate(parameters) if each.alias_info and each.alias_info.is_write)
     op.destinations = frozenset(parameter.name for parameter in parameters if parameter.is_out)
-    op.ignored = func.namespace in _BOOKKEEPING or short.startswith("sym_")
+    op.ignored = func.namespace in _BOOKKEEPING or short.startswith("sym_") or short == "record_stream"
     op.resizes = short in _RESIZES or bool(op.destinations)
     if not torch._C._should_allow_numbers_as_tensors(short):
         op.only_tensors = tuple(i for i, each in enumerate(parameters) if isinstance(each.type, torch.TensorType))
