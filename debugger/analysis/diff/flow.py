@@ -27,7 +27,6 @@ from eagerdbg.analysis.diff.keys import (
     take_or,
 )
 from eagerdbg.analysis.places import Place
-from eagerdbg.families import works_on_lists
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import BLANK, Arrival, Owner, Role
 from eagerdbg.trace.columns import Column, Table, find_rows, spans
@@ -298,7 +297,8 @@ def module_path(site: Site) -> str:
 
 
 def is_over_lists(site: Site) -> bool:
-    return works_on_lists(site.op_type) or site.name.startswith("fused_")
+    """A loss scaler's `_amp_foreach_` op is one too, though it does not work lane by lane."""
+    return "_foreach_" in site.op_type or site.name.startswith("fused_")
 
 
 def own_code(stack: Stack) -> tuple[str, ...]:

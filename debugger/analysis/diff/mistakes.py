@@ -242,8 +242,8 @@ def untrained_parameter(one: Detour, other: Detour) -> Parting | None:
     flow = one.flow
     if flow.site(one.end).phase != "optimizer" or not is_over_lists(flow.site(one.end)):
         return None
-    theirs = _names(other.flow, Role.PARAMETER)
-    left_out = [name for name in _names(flow, Role.GRADIENT) if name in theirs and not _is_updated(other.flow, name)]
+    untrained = {*_names(other.flow, Role.PARAMETER)} - {*_names(other.flow, Role.GRADIENT)}
+    left_out = [name for name in _names(flow, Role.GRADIENT) if name in untrained]
     if not left_out:
         return None
     changes = f"{flow.label} changes {listing(left_out)} with {op_in_step(flow, one.end)}"
