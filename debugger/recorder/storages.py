@@ -80,11 +80,12 @@ class Storages:
         parts = [value for value in (home.main, *home.others.values()) if not value.spec.covers_storage]
         return {value.window: value for value in parts if not may_overlap(value.window, written.window)}
 
-    def resized(self, tensor: Any) -> None:
-        """Call this before recording an op that may have changed the size of the tensor's storage."""
-        if (home := self.home_of(tensor)) is not None and (place := self._backend.place(home())) != home.place:
-            home.place = place
-            home.forget()
+    def resized(self, tensor: Any, written: bool) -> None:
+        """Call this before recording an op that may have changed the size of the tensor, or of its storage."""
+        if (home := self.home_of(tensor)) is not None:
+            before, home.place = home.place, self._backend.place(home())
+            if written or home.place != before:
+                home.forget()
 
     def _freed(self, home: Any) -> None:
         """This runs wherever a buffer dies, even inside the recorder, so it takes no lock."""

@@ -84,7 +84,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             if op.refuses_numbers_in(args):
                 return op.run(*op.with_numbers_wrapped(args), **kwargs)
             if before is not None:
-                self.recorder.attempt(self.recorder.commit_failure, before[0], before[2], before[4], error)
+                call, _, forward, _, values, _ = before
+                self.recorder.attempt(self.recorder.commit_failure, call, forward, values, error)
             raise
         if before is None:
             return result
@@ -164,7 +165,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             return tensors.conclude(call, op.effect, operands, values, (), (), 0, forward, None)
         made, written = op.results(result, args, kwargs)
         for tensor in [*made, *written] if op.resizes else ():
-            tensors.storages.resized(tensor)
+            tensors.storages.resized(tensor, written=bool(written))
         return tensors.record(call, op.effect, operands, values, made, written, forward, copies)
 
 
