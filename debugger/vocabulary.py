@@ -102,7 +102,11 @@ def _plain_name(op_type: str) -> str:
 
 def derivative_name(derivative: str) -> str:
     """The common name of the op that a derivative such as `SqrtBackward0` or `SqrtGrad` belongs to."""
-    return common_name(re.sub(r"(Backward\d*|Grad)$", "", derivative.rpartition("::")[2]))
+    name = re.sub(r"(Backward\d*|Grad)$", "", derivative.rpartition("::")[2])
+    if "Backward" not in derivative:
+        return common_name(name)
+    # Autograd capitalises the letter after a digit, as in `Log1P` and `MaxPool2D`.
+    return common_name(f"aten.{re.sub(r'(?<=[0-9])(?<!L1)[A-Z]', lambda letter: letter[0].lower(), name)}.default")
 
 
 def spellings(op_type: str) -> set[str]:

@@ -27,6 +27,7 @@ _SINGULAR_POINTS = {
     "norm": ("an element is exactly 0", "add a small epsilon to the input"),
     "svd": ("two singular values are equal, or one is 0", _SEPARATE),
     **dict.fromkeys(LOGARITHMS | {"rsqrt", "reciprocal", "xlogy", "angle"}, ("the input is 0", _CLAMP_FROM_ZERO)),
+    "log1p": ("the input is exactly -1", "clamp the input to at least -1 + {margin}"),
     **dict.fromkeys(
         ["acos", "asin", "atanh"], ("the input is exactly 1 or -1", "clamp the input to [-1 + {margin}, 1 - {margin}]")
     ),

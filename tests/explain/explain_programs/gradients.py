@@ -325,3 +325,9 @@ def laplacian_of_a_radius_at_the_origin():
     radius = points.norm(dim=1)  # cause
     (slope,) = torch.autograd.grad(radius.sin().sum(), points, create_graph=True)
     print(torch.autograd.grad(slope[:, 0].sum(), points)[0].mean().item())
+
+
+@fault("backward", "infinite-gradient", "exactly -1", step=0)
+def log1p_at_its_pole_is_left_out():
+    model = nn.ParameterList([torch.tensor([0.2, 1.0, 0.5])])
+    train(model, lambda step: torch.log1p(-model[0])[::2].sum())  # cause
