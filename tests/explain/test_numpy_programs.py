@@ -32,6 +32,24 @@ top = paths.max(0)
 shifted = paths - top  # cause
 print((top + np.log(np.exp(shifted).sum(0))).max())
 """
+PERFECT_STUMP = """
+weights, signs = np.ones(64) / 64, np.sign(y)
+error = weights[np.sign(y) != signs].sum()
+vote = np.log((1 - error) / error) / 2  # cause
+weights = weights * np.exp(-vote * signs * signs)
+print(weights / weights.sum())
+"""
+PIXELS_WRAP = """
+a, b = rng.integers(0, 256, (2, 8, 8)).astype(np.int16)
+squares = (a - b) ** 2  # cause
+print(np.sqrt(squares).mean())
+"""
+TABLE_UNDERFLOWS = """
+paths = np.ones((60, 2))
+for t in range(1, 60):
+    paths[t] = paths[t - 1] @ np.full((2, 2), 0.5) * np.full(2, 1e-7)
+print(paths[-1] / paths[-1].sum())
+"""
 VITERBI = """
 moves = np.log(np.array([[0.9, 0.1], [0.0, 1.0]]))
 best = np.log(np.array([1.0, 0.0]))
@@ -49,12 +67,21 @@ def explained(folder, source):
 
 @pytest.mark.parametrize(
     ("source", "kind"),
-    [(DIVERGES, "runaway-growth"), (MARKERS_LEAK, "missing-values-mixed"), (FORWARD_ALGORITHM, "inf-minus-inf")],
-    ids=["diverges", "markers leak", "forward algorithm"],
+    [
+        pytest.param(DIVERGES, "runaway-growth", id="diverges"),
+        pytest.param(MARKERS_LEAK, "missing-values-mixed", id="markers leak"),
+        pytest.param(FORWARD_ALGORITHM, "inf-minus-inf", id="forward algorithm"),
+        pytest.param(PERFECT_STUMP, "division-by-zero", id="perfect stump"),
+        pytest.param(PIXELS_WRAP, "overflow", id="pixels wrap"),
+    ],
 )
 def test_fault(tmp_path, source, kind):
     script, found = explained(tmp_path, source)
     assert (found["cause"]["line"], found["cause"]["kind"]) == (line_marked(script), kind)
+
+
+def test_a_table_of_products_is_to_be_kept_as_logarithms(tmp_path):
+    assert "logarithms" in explained(tmp_path, TABLE_UNDERFLOWS)[1]["cause"]["fix"]
 
 
 def test_impossible_transitions_are_healthy(tmp_path):

@@ -11,6 +11,7 @@ from eagerdbg.analysis.explain.distributions import is_in_transform
 from eagerdbg.analysis.explain.divergence import runaway_cause
 from eagerdbg.analysis.explain.findings import Cause
 from eagerdbg.analysis.explain.harm import Harm, Harms
+from eagerdbg.analysis.explain.latent import critical_argument, vanished_infinity, wrapped_integer
 from eagerdbg.analysis.explain.overflows import find_swelling, with_source_of_size
 from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
 from eagerdbg.analysis.explain.route import Hop, hops_to
@@ -30,6 +31,7 @@ _READS_EXAMINED = 32
 _MAX_DETOURS = 16  # Causes behind causes, as through a Python number or nan_to_num.
 _INPUTS_EXAMINED = 16
 _AT_ZERO = ("division-by-zero", "zero-over-zero", "log-of-zero")
+_BELOW_ZERO = ("log-of-negative", "power-of-negative", "root-of-negative")
 
 
 def find_cause(harms: Harms, harm: Harm, detours: int = _MAX_DETOURS) -> Cause | None:
@@ -78,6 +80,10 @@ def _computed(harms: Harms, harm: Harm, detours: int) -> Cause | None:
     cause = Cause(Place.of(scene.execution), *reason_in_any_phase(scene), scene.elements(), _samples(scene))
     if behind := _failed_factorisation(scene) or _behind_underflow(scene, cause):
         return behind
+    if detours and (behind := _behind_vanished_infinity(harms, harm, scene, cause, detours - 1)):
+        return behind
+    if cause.kind in (*_AT_ZERO, *_BELOW_ZERO) and (behind := wrapped_integer(scene, cause.kind in _BELOW_ZERO)):
+        return behind
     if first := first_derivative(scene):  # The ops that it is made of are nothing that the user wrote.
         site = replace(cause.place.site, derivative=first.site.derivative)
         return replace(cause, place=replace(cause.place, site=site), elements=())
@@ -106,7 +112,8 @@ def _with_rewrite(scene: Scene, cause: Cause) -> Cause:
         return cause
     if (found.rule, cause.kind) == ("hypot", "infinite-gradient"):
         return cause  # The gradient of hypot has the same pole.
-    offers_both = found.kind == "changes" or cause.kind == "fully-masked-row"
+    # Neither a stable softmax nor expm1 helps where the whole row is masked, or the exponent is exactly 0.
+    offers_both = found.kind == "changes" or cause.kind == "fully-masked-row" or found.rule == "log1m-exp"
     other = f"; or {cause.fix}" if offers_both else ""
     return replace(cause, fix=f"write `{found.pattern}` as `{found.fix}`{other}", rule=found.rule)
 
@@ -157,11 +164,20 @@ def _behind_underflow(scene: Scene, cause: Cause) -> Cause | None:
     """Runaway weights drive an exponential to 0 as readily as to infinity."""
     if cause.kind not in _AT_ZERO or scene.execution.site.phase != "forward":
         return None
-    makers = scene.makers(1 if scene.name == "div" else 0, depth=3)
+    makers = scene.makers(critical_argument(scene), depth=3)
     exponential = next((each for each in makers if each.site.name in EXPONENTIALS), None)
     if exponential and (runaway := find_runaway(scene.trace, exponential, greatest_surge(scene.trace, [exponential]))):
         return runaway_cause(scene.trace, runaway, f"{op_at_line(exponential.site)} underflows to 0", exponential.step)
     return None
+
+
+def _behind_vanished_infinity(harms: Harms, harm: Harm, scene: Scene, cause: Cause, detours: int) -> Cause | None:
+    """Dividing by a norm that has overflowed gives zeros, which are finite until something divides by them."""
+    if cause.kind not in (*_AT_ZERO, "infinite-gradient") or not (found := vanished_infinity(harms.lineage, scene)):
+        return None
+    earlier = find_cause(harms, Harm(harm.mark._replace(tensor=found.tensor.id, name=""), found.blame), detours)
+    absorber, failing = op_at_line(found.absorber.site), op_at_line(scene.execution.site)
+    return earlier and earlier.adding(f". Then {absorber} turns the infinity into 0, on which {failing} fails")
 
 
 def _failed_factorisation(scene: Scene) -> Cause | None:

@@ -71,7 +71,7 @@ class Lineage:
                 met[producer.site, tensor.spec] += 1
                 if len(visits) > patience and met[producer.site, tensor.spec] > 1:
                     twin = self._earlier_twin(tensor, producer)
-            visits.append(_Visit(tensor, producer, [twin] if twin else self._parents(tensor, producer), bool(twin)))
+            visits.append(_Visit(tensor, producer, [twin] if twin else self.parents(tensor, producer), bool(twin)))
             for parent in visits[-1].parents:
                 if parent.nonfinite and parent.id not in found and parent.id not in self._known:
                     found[parent.id] = parent
@@ -86,7 +86,7 @@ class Lineage:
                 return twin
         return None
 
-    def _parents(self, tensor: Tensor, producer: Execution | None) -> list[Tensor]:
+    def parents(self, tensor: Tensor, producer: Execution | None) -> list[Tensor]:
         if producer is None:
             numbers = list(tensor.sighting.parents if tensor.sighting else ())
         else:

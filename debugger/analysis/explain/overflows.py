@@ -10,12 +10,12 @@ from typing import NamedTuple
 from eagerdbg.analysis.explain.findings import Cause, Reason
 from eagerdbg.analysis.explain.scans import operand_norms_before
 from eagerdbg.analysis.explain.scene import Scene
-from eagerdbg.analysis.explain.sources import source_of
+from eagerdbg.analysis.explain.sources import last_write, source_of
 from eagerdbg.analysis.places import place_of
 from eagerdbg.analysis.wording import line_of, number, op_at_line, spoken
 from eagerdbg.families import ELEMENTWISE, EXPONENTIALS
 from eagerdbg.log.dtypes import LARGEST_FINITE, is_inexact
-from eagerdbg.log.layout import BLANK, NAN, NEG_INF, VIEW, Arrival
+from eagerdbg.log.layout import NAN, NEG_INF, VIEW
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -89,20 +89,13 @@ def find_swelling(scene: Scene) -> Swelling:
         swelling.tensors.append(tensor)
         producer = trace.producer(tensor)
         if producer is None:
-            tensor = None if trace.name_of(tensor) else _last_write(trace, tensor)
+            tensor = None if trace.name_of(tensor) else last_write(trace, tensor)
             continue
         swelling.producers.append(producer)
         if producer.site.name == "nan_to_num" or trace.name_of(tensor):
             break
         size, tensor = _largest(trace, producer)
     return swelling
-
-
-def _last_write(trace: Trace, tensor: Tensor) -> Tensor | None:
-    """The part that was last written, of an array that the program updates through views."""
-    parents = tensor.sighting.parents if tensor.sighting and tensor.sighting.arrival is Arrival.DERIVED else ()
-    written = trace.tensor(max(parents)) if parents and max(parents) < tensor.id else None
-    return written if written and written.producer is not None and not written.flags & BLANK else None
 
 
 def _largest(trace: Trace, execution: Execution) -> tuple[float, Tensor | None]:

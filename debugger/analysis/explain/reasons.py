@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import takewhile
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from eagerdbg.analysis.explain.distributions import is_in_transform
 from eagerdbg.analysis.explain.findings import Reason
 from eagerdbg.analysis.explain.overflows import overflow
 from eagerdbg.analysis.explain.scene import Scene
+from eagerdbg.analysis.explain.sources import latest_maker_of
 from eagerdbg.analysis.wording import line_of, number, spoken
 from eagerdbg.blame import constant_kinds
 from eagerdbg.families import ELEMENTWISE, LOGARITHMS, PRODUCTS, SOFTMAXES
@@ -104,8 +106,10 @@ def _division_fix(scene: Scene, bottom: int) -> str:
         return "clamp the norm away from 0, such as x / maximum(norm, 1e-12): this vector is all zeros"
     if nearest[:1] == ["mean"] or nearest[:2] == ["div", "sum"]:
         return "put a floor under this average or variance where it is computed, such as maximum(variance, 1e-6)"
-    if {"exp", "sum"} <= makers:
+    if {"exp", "sum"} <= {*takewhile(lambda name: name not in ("sub", "rsub"), nearest)}:  # 1 - exp(x) is no such term.
         return "use softmax, or subtract the maximum before exp: every term is masked or has underflowed to 0"
+    if _is_long_product(scene, bottom):
+        return _UNDERFLOW_FIX
     if "sum" in makers:
         return "clamp the sum away from 0 (a count, to at least 1), or skip the case in which it is empty"
     if makers & {"max", "min"}:
@@ -113,6 +117,14 @@ def _division_fix(scene: Scene, bottom: int) -> str:
     if "exp" in makers:
         return _UNDERFLOW_FIX
     return "keep the divisor away from 0: clamp it, or add a small epsilon that its dtype can hold"
+
+
+def _is_long_product(scene: Scene, argument: int) -> bool:
+    """Such as the probability of a sequence, to which each turn of a loop adds factors."""
+    makers = scene.makers(argument, depth=6, find=latest_maker_of)
+    factors = [*takewhile(lambda maker: maker.site.name in ("matmul", "mul", "sum"), makers)]
+    loops = len({maker.site for maker in factors}) < len(factors) and scene.count == scene.result.spec.size
+    return loops or any(maker.site.name == "prod" for maker in makers[:2])
 
 
 def _zero_in_optimizer(scene: Scene, kind: str, what: str) -> Reason:
@@ -160,7 +172,7 @@ def _logarithm_fix(scene: Scene, argument: int) -> str:
         return "write log(1 - tanh(x)**2) as 2 * (log(2) - x - softplus(-2 * x))"
     if {"prod", "cumprod", "det"} & set(makers):
         return "add up logarithms (slogdet for a determinant) in place of taking the logarithm of a product"
-    if "exp" in makers or sum(name in ("mul", "matmul") for name in makers) > 2:
+    if "exp" in makers or _is_long_product(scene, argument):
         return _UNDERFLOW_FIX
     return "clamp the input to at least an epsilon that its dtype can hold, such as 1e-6"
 

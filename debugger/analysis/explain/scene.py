@@ -1,5 +1,6 @@
 """The op under suspicion, with the numbers that its capsule kept."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -19,6 +20,7 @@ LISTED_ELEMENTS = 4
 FEW_SAMPLES = 8
 
 Position = tuple[int, ...]
+FindMaker = Callable[[Trace, Tensor], Execution | None]
 _VALUES = {NAN: np.nan, POS_INF: np.inf, NEG_INF: -np.inf}
 _MARGINS = {"float16": "1e-3", "bfloat16": "1e-2"}
 _OPERAND_NAMES = {
@@ -112,11 +114,11 @@ class Scene:
         finite = np.empty(0) if kept is None or kept.array.dtype.kind != "f" else kept.array[np.isfinite(kept.array)]
         return float(finite[np.abs(finite).argmax()]) if finite.size else None
 
-    def makers(self, argument: int, depth: int = 4) -> list[Execution]:
+    def makers(self, argument: int, depth: int = 4, find: FindMaker = maker_of) -> list[Execution]:
         """The ops that led to the n-th argument, nearest first."""
         makers: list[Execution] = []
         tensor = self.argument(argument)
-        while isinstance(tensor, Tensor) and len(makers) < depth and (maker := maker_of(self.trace, tensor)):
+        while isinstance(tensor, Tensor) and len(makers) < depth and (maker := find(self.trace, tensor)):
             if maker.site.phase == "optimizer" and self.execution.site.phase != "optimizer":
                 break
             makers.append(maker)

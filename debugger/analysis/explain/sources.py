@@ -5,6 +5,7 @@ from collections.abc import Callable
 from eagerdbg.analysis.places import place_of
 from eagerdbg.analysis.wording import line_of
 from eagerdbg.families import MOVES
+from eagerdbg.log.layout import BLANK, Arrival
 from eagerdbg.trace.model import Execution, Site, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -44,9 +45,24 @@ def original_of(trace: Trace, tensor: Tensor, through: Callable[[Site], bool]) -
     return tensor
 
 
+def last_write(trace: Trace, tensor: Tensor) -> Tensor | None:
+    """The part that was last written, of an array that the program updates through views."""
+    parents = tensor.sighting.parents if tensor.sighting and tensor.sighting.arrival is Arrival.DERIVED else ()
+    written = trace.tensor(max(parents)) if parents and max(parents) < tensor.id else None
+    return written if written and written.producer is not None and not written.flags & BLANK else None
+
+
 def maker_of(trace: Trace, tensor: Tensor) -> Execution | None:
     """The op that computed its values."""
     return trace.producer(original_of(trace, tensor, lambda site: site.name in _KEEP_VALUES))
+
+
+def latest_maker_of(trace: Trace, tensor: Tensor) -> Execution | None:
+    """The same, but of a table that is filled row by row, the op that computed the last row."""
+    table = original_of(trace, tensor, lambda site: site.name in _KEEP_VALUES and site.name != "scatter")
+    filler = trace.producer(table)
+    row = trace.tensor(filler.inputs[-1]) if filler and filler.site.name == "scatter" and filler.inputs else None
+    return maker_of(trace, row or last_write(trace, table) or table)
 
 
 def is_made_from_constants(trace: Trace, tensor: Tensor) -> bool:

@@ -1,0 +1,132 @@
+"""Faults that leave finite numbers, on which a later op fails: an infinity turns into 0, or an integer wraps round."""
+
+from itertools import islice
+from typing import NamedTuple
+
+from eagerdbg.analysis.explain.findings import Cause
+from eagerdbg.analysis.explain.lineage import Lineage
+from eagerdbg.analysis.explain.scene import Scene
+from eagerdbg.analysis.places import Place
+from eagerdbg.analysis.wording import op_at_line, spoken
+from eagerdbg.blame import Blame, Source, most_suspect
+from eagerdbg.families import EXPONENTIALS, LOGARITHMS, MOVES
+from eagerdbg.log.layout import INF, NEG_INF
+from eagerdbg.trace.model import Execution, Tensor
+from eagerdbg.trace.trace import Trace
+
+_TENSORS_EXAMINED = 32
+# The argument that an op fails over, where that is not its first.
+_CRITICAL_ARGUMENTS = {"addcdiv": 2, "div": 1, "floor_divide": 1, "mod": 1, "xlogy": 1}
+# The infinities in that argument which these ops turn into 0.
+_ABSORBS = {
+    **dict.fromkeys(["div", "pow", "reciprocal", "rsqrt"], INF),
+    **dict.fromkeys(["exp", "exp2", "sigmoid", "softmax", "softplus"], NEG_INF),
+}
+_ZERO_IF_ANY_IS = {"matmul", "mul"}
+_KEEPS_ZERO = MOVES | {
+    "abs",
+    "cast",
+    "clip",
+    "div",
+    "max",
+    "mean",
+    "neg",
+    "norm",
+    "pow",
+    "sqrt",
+    "square",
+    "std",
+    "sum",
+}
+_ADDS_UP = {"add", "mean", "sum"}
+_NARROW_SIGNED = {"int8", "int16", "int32"}
+
+
+class Vanished(NamedTuple):
+    """A computed infinity, and the op that made a 0 of it."""
+
+    tensor: Tensor
+    blame: Blame
+    absorber: Execution
+
+
+def critical_argument(scene: Scene) -> int:
+    return _CRITICAL_ARGUMENTS.get(scene.name, 0)
+
+
+def vanished_infinity(lineage: Lineage, scene: Scene) -> Vanished | None:
+    """For an op that fails over zeros, or whose derivative does."""
+    trace, failing = scene.trace, scene.forward if scene.execution.site.derivative else scene
+    zeros = failing and failing.argument(critical_argument(failing))
+    queue = [zeros] if isinstance(zeros, Tensor) else []
+    for tensor in islice(queue, _TENSORS_EXAMINED):
+        if (producer := trace.producer(tensor)) is None:
+            continue
+        found = _absorbed(lineage, Scene(trace, producer, tensor, INF))
+        if found and _accounts_for_zeros(found.tensor, tensor, scene):
+            return found
+        if producer.site.name in _ZERO_IF_ANY_IS | _KEEPS_ZERO:
+            queue += lineage.parents(tensor, producer)[: None if producer.site.name in _ZERO_IF_ANY_IS else 1]
+    return None
+
+
+def _absorbed(lineage: Lineage, scene: Scene) -> Vanished | None:
+    kinds, given = _ABSORBS.get(scene.name, 0), scene.argument(critical_argument(scene))
+    if not isinstance(given, Tensor) or not given.flags & kinds:
+        return None
+    blame = most_suspect(each for kind, each in lineage.blames(given.id).items() if kind & kinds)
+    if blame is None or blame.source is not Source.COMPUTED or _is_meant_to_vanish(scene, blame):
+        return None
+    return Vanished(given, blame, scene.execution)
+
+
+def _is_meant_to_vanish(scene: Scene, blame: Blame) -> bool:
+    """As in 1 / (1 + exp(900)) and exp(log(0)): a wider type would give 0 too, or as good as."""
+    origin = scene.trace.producer(scene.trace.tensor(blame.origin))
+    if origin is None or origin.site.name in EXPONENTIALS | LOGARITHMS:
+        return True
+    return _ABSORBS[scene.name] == NEG_INF and origin.site.name not in ("div", "reciprocal")
+
+
+def _accounts_for_zeros(infinite: Tensor, absorbed: Tensor, failing: Scene) -> bool:
+    """A few stray infinities are not why whole rows are 0."""
+    if absorbed.norm == 0 or infinite.spec.size == 1:
+        return True
+    infinities = infinite.counts.pos_inf + infinite.counts.neg_inf
+    return infinities * failing.result.spec.size >= failing.count * infinite.spec.size > 0
+
+
+def wrapped_integer(scene: Scene, is_negative: bool) -> Cause | None:
+    """A sum of squares that is negative, or an unsigned number that is 0 after something was added to it."""
+    trace = scene.trace
+    for maker in scene.makers(critical_argument(scene)):
+        dtype, name = trace.tensor(maker.outputs[0]).spec.dtype, maker.site.name
+        if is_negative and dtype in _NARROW_SIGNED and _is_square(trace, maker):
+            return _wrap(scene, maker, dtype, "a square wraps round to a negative number")
+        if (
+            not is_negative
+            and dtype.startswith("uint")
+            and name == "add"
+            and max(_numbers(trace, maker), default=0) > 0
+        ):
+            return _wrap(scene, maker, dtype, "a sum wraps round to 0")
+        if not is_negative or name not in _ADDS_UP:
+            break
+    return None
+
+
+def _is_square(trace: Trace, execution: Execution) -> bool:
+    name, operands = execution.site.name, execution.inputs
+    is_own_product = name == "mul" and len(operands) == 2 and operands[0] == operands[1]
+    return name == "square" or is_own_product or (name == "pow" and _numbers(trace, execution) == [2])
+
+
+def _numbers(trace: Trace, execution: Execution) -> list[int]:
+    """Among its first two arguments."""
+    return [each for each in islice(trace.arguments(execution).values(), 2) if isinstance(each, int)]
+
+
+def _wrap(scene: Scene, maker: Execution, dtype: str, what: str) -> Cause:
+    text = f"{dtype} overflow: {what}, on which {op_at_line(scene.execution.site)} fails"
+    fix = f"convert the integers to floating point before {spoken(maker.site.name)}"
+    return Cause(Place.of(maker), "overflow", text, fix)
