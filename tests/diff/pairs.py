@@ -551,6 +551,41 @@ DIFFERENT = {
             return F.dropout(h, 0.3).tanh()
         fit(Net(lambda h: checkpoint(block, h, use_reentrant=False, preserve_rng_state=not B)))
     """),
+    "recomputed dropout layer": Pair("random-state", "checkpoint(", "checkpoint runs bernoulli|draws other numbers", """
+        from torch.utils.checkpoint import checkpoint
+        layers = nn.Sequential(nn.Dropout(0.3), nn.Tanh())
+        fit(Net(lambda h: checkpoint(layers, h, use_reentrant=True, preserve_rng_state=False) if B else layers(h)))
+    """),
+    "recomputed batch norm": Pair("update", "checkpoint(", "checkpoint runs|twice", """
+        from torch.utils.checkpoint import checkpoint
+        layers = nn.Sequential(nn.BatchNorm1d(16), nn.Tanh())
+        fit(Net(lambda h: checkpoint(layers, h, use_reentrant=False) if B else layers(h)))
+    """),
+    "recomputed with the loop's last layer": Pair("operand", "layer(h)", "other values than the first time", """
+        from torch.utils.checkpoint import checkpoint
+        layers = [nn.Linear(16, 16) for _ in range(3)]
+        def body(h):
+            for layer in layers:
+                block = (lambda h: layer(h).tanh()) if B else (lambda h, layer=layer: layer(h).tanh())
+                h = checkpoint(block, h, use_reentrant=True)
+            return h
+        fit(Net(body))
+    """),
+    "a hook beside a faithless checkpoint": Pair("argument", "register_hook", "other is 1 in A and 2 in B", """
+        from torch.utils.checkpoint import checkpoint
+        layers = nn.Sequential(nn.BatchNorm1d(16), nn.Dropout(0.3))
+        model = Net(lambda h: checkpoint(layers, h, use_reentrant=False, preserve_rng_state=False))
+        model.stem.weight.register_hook(lambda gradient: gradient * (2 if B else 1))
+        fit(model)
+    """),
+    "two passes in the first step": Pair("mode", "norm(h)", "extra pass in training mode", """
+        norm = nn.BatchNorm1d(16)
+        def body(h):
+            if B:
+                print(norm(h).sum().item())
+            return norm(h)
+        fit(Net(body))
+    """),
     "clipping before unscaling": Pair("order", "clip_grad_norm_|unscale_", "unscale|norm", """
         model, scaler = Net(), torch.amp.GradScaler("cpu", init_scale=256.0)
         opt = torch.optim.SGD(model.parameters(), lr=0.1)

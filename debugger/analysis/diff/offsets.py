@@ -52,14 +52,15 @@ def _weights(flow: Flow, exact: bool) -> _Weights:
 
 def _weights_in_use(flow: Flow) -> Iterator[tuple[Column, Column]]:
     """Tensors and steps, in order: what forward passes read, and what goes into a checkpoint or comes out of one."""
-    forward, updates = flow.in_phase("forward"), flow.in_phase("optimizer")
+    forward, updates = flow.in_phase("forward"), flow.in_phase("optimizer") | flow.in_model
     copies, loads = flow.named({"cast", "copy"}), flow.named({"set"})
     for block in blocks(len(flow)):
         nodes = block.start + np.flatnonzero(forward[block])
         tensors, readers = flow.all_operands(nodes), np.repeat(nodes, flow.operand_count[nodes])
         is_weight = flow.is_state[tensors] & (flow.flags[tensors] & VIEW == 0)
         tensors, readers = tensors[is_weight], readers[is_weight]
-        # An evaluation after an update belongs to that update's step, and reads the weights of the next.
+        # An evaluation after an update belongs to that update's step, and reads the weights of the next. In the same
+        # way, a second forward pass reads the next step's running statistics.
         made = flow.producer[tensors]
         steps = flow.step[readers] + ((flow.step[made] == flow.step[readers]) & updates[made])
         yield tensors, steps

@@ -12,6 +12,7 @@ from eagerdbg.analysis.diff.keys import first_true
 from eagerdbg.analysis.diff.mistakes import explain_detours
 from eagerdbg.analysis.diff.outcomes import Outcome
 from eagerdbg.analysis.diff.phrases import line_at, op_at, tensor_phrase
+from eagerdbg.analysis.diff.recomputation import unfaithful_recomputation
 from eagerdbg.analysis.diff.ties import shared_parameter
 from eagerdbg.families import ENTRIES
 from eagerdbg.log.layout import WRITTEN, Role
@@ -35,6 +36,8 @@ def origin_of(both: Comparison, outcome: Outcome) -> Parting:
     parting = explain_node(both, int(suspects[0])) if len(suspects) else _from_tensors(both, outcome)
     if parting.kind == "operand" and len(suspects):
         parting = _other_order(both, suspects) or parting
+    if recomputed := unfaithful_recomputation(both, parting):
+        return recomputed
     return shared_parameter(both, parting) or _as_initial_weights(both, _through_python(both, parting))
 
 
