@@ -1,16 +1,19 @@
 """Announces the tensors that no recorded op made as they now are, and works out how each came to be."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from eagerdbg.log.entries import Stack
 from eagerdbg.log.layout import BLANK, MASK, NONFINITE, Arrival
 from eagerdbg.recorder.backend import Backend
 from eagerdbg.recorder.damage import is_unexplained
-from eagerdbg.recorder.events import Seen
+from eagerdbg.recorder.events import CALL, INPUTS, OUTPUTS, Seen
 from eagerdbg.recorder.recorder import Recorder
 from eagerdbg.recorder.storages import MAX_CONTENTS, Storages
 from eagerdbg.recorder.values import SUSPECT, Storage, Value
+
+_OPS_OF_A_COPY = 4
 
 
 class Arrivals:
@@ -46,6 +49,15 @@ class Arrivals:
             return ()
         array = self._backend.to_numpy(tensor)
         return () if array is None else find(array)
+
+    def originals(self, value: Value) -> Sequence[Value]:
+        """For a tensor that was just put on a storage: the suspect values that `deepcopy` copied there as bytes."""
+        for execution in islice(reversed(self._recorder.backlog.recent), _OPS_OF_A_COPY):
+            inputs, outputs = execution[INPUTS], execution[OUTPUTS]
+            fills_it = execution[CALL].operation.name == "copy" and inputs and outputs and outputs[0].home is value.home
+            if fills_it and (originals := [old for old in inputs[0].home.contents if old.flags & SUSPECT]):
+                return originals
+        return ()
 
     def _arrival(self, home: Storage, value: Value) -> Arrival:
         if not home.contents:

@@ -7,6 +7,7 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
+from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.entries import Detail, Spec, Stack, Text
 from eagerdbg.log.layout import (
     BLANK,
@@ -37,6 +38,7 @@ class Effect(Enum):
     VIEWS = "views"  # Its results are windows on its first operand.
     ALLOCATES = "allocates"  # Its results are uninitialised.
     ENTERS = "enters"  # It brings data in from outside.
+    ATTACHES = "attaches"  # It puts a tensor on a storage that a file, a worker or `deepcopy` has filled.
     RECEIVES = "receives"  # Other processes fill its results, some time after it returns.
 
 
@@ -118,9 +120,11 @@ class Tensors:
             return self._viewed(tensor, operands[0], window, spec)
         if effect in (Effect.ALLOCATES, Effect.RECEIVES):
             return self._unfilled(Value(0, home.id, spec, BLANK, math.nan, None, home, window), effect, operands)
-        entering = effect is Effect.ENTERS  # The program has just waited for its device, to copy this there.
+        attaches = effect is Effect.ATTACHES
+        entering = effect is Effect.ENTERS or (attaches and is_inexact(spec.dtype))  # It may be a mask.
+        # The program has just waited for its device, to copy this there.
         value = self.storages.summarised(tensor, home, window, spec, entering, wait=entering and spec.size <= MEDIUM)
-        if not (home.contents and effect is _VIEWS and spec.dtype == "uint8"):  # Copying a storage takes its bytes.
+        if not (home.contents and attaches and spec.dtype == "uint8"):  # Copying a storage takes its bytes.
             home.contents = (value,)
         home.remember(value)
         return value
@@ -154,6 +158,8 @@ class Tensors:
             elif effect is Effect.ENTERS and flags & NONFINITE and not flags & MASK:
                 values = [*values, *self._arrivals.origins(tensors[0], results[0])]
                 self._faults.capture(call, None, [], [*map(Held, results, tensors)])
+            elif effect is Effect.ATTACHES:
+                values = [*values, *self._arrivals.originals(results[0])]
         execution = self.recorder.backlog.commit(call, forward, values, results, flags)
         if self._keeps_all:
             self._keep(tensors, results)

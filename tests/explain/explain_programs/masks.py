@@ -1,5 +1,8 @@
 """Faults in which an infinity that was written on purpose meets the wrong op."""
 
+import copy
+import io
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -237,3 +240,33 @@ def unreachable_state_in_a_table_of_log_probabilities():
         return -reached[:, 0].mean()
 
     train(model, loss)
+
+
+class BiasedAttention(nn.Module):
+    def __init__(self, bias):
+        super().__init__()
+        self.scores = mlp(outputs=4)
+        self.register_buffer("bias", bias)
+
+    def forward(self, x, is_allowed):
+        return (self.scores(x) + self.bias).masked_fill(~is_allowed, -INF)
+
+
+def only_the_last_in_row_2(step):
+    is_allowed = torch.ones(8, 4, dtype=torch.bool)
+    is_allowed[2, :3] = step != 2
+    return is_allowed
+
+
+@fault("forward", "fully-masked-row", step=2)
+def mask_in_a_copied_module():
+    model = copy.deepcopy(BiasedAttention(torch.randn(4).masked_fill(torch.arange(4) == 3, -INF)))
+    train(model, lambda step: model(batch(), only_the_last_in_row_2(step)).softmax(1)[:, 0].mean())  # cause
+
+
+@fault("forward", "fully-masked-row", step=2)
+def mask_from_a_checkpoint():
+    file = io.BytesIO()
+    torch.save(torch.tensor([0.0, 0.0, 0.0, -INF]), file)
+    model = BiasedAttention(torch.load(io.BytesIO(file.getvalue())))
+    train(model, lambda step: model(batch(), only_the_last_in_row_2(step)).softmax(1)[:, 0].mean())  # cause

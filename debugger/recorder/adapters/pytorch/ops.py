@@ -105,6 +105,8 @@ def _describe(func: Any, complex_in_use: bool) -> Op:
         op.effect, op.destinations = Effect.ENTERS, frozenset(op.parameters)
     elif common_name(op.name) == "empty":
         op.effect = Effect.ALLOCATES
+    elif short == "set_":
+        op.effect, op.writes = Effect.ATTACHES, ()
     elif func.is_view or short in _UNDECLARED_VIEWS or torch.Tag.inplace_view in func.tags:
         op.effect, op.writes = Effect.VIEWS, ()
     op.only_returns = not op.writes and not op.resizes
