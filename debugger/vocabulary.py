@@ -29,10 +29,12 @@ _SYNONYMS = {
     "concat": "cat concatenate concat_v2 hstack vstack dstack column_stack append",
     "conv": "convolution conv1d conv2d conv3d conv2_d",
     "copy": "clone contiguous array asarray asanyarray ascontiguousarray deepcopy assign_variable_op",
+    "cumprod": "multiply_accumulate",
     "cumsum": "add_accumulate",
     "cross_entropy": "nll_loss nll_loss_forward nll_loss2d_forward cross_entropy_loss "
     "softmax_cross_entropy_with_logits sparse_softmax_cross_entropy_with_logits",
     "ctc_loss": "cudnn_ctc_loss",
+    "digamma": "psi",
     "div": "divide true_divide truediv real_div",
     "empty": "empty_like empty_strided empty_permuted new_empty new_empty_strided ndarray",
     "enter": "lift_fresh lift_fresh_copy iterator_get_next iterator_get_next_sync eager_const "
@@ -50,6 +52,7 @@ _SYNONYMS = {
     "isnan": "is_nan",
     "layer_norm": "native_layer_norm",
     "le": "less_equal",
+    "lgamma": "gammaln",
     "lt": "less",
     "logsumexp": "logaddexp_reduce",
     "matmul": "mm bmm mv dot mat_mul batch_mat_mul_v2 batch_mat_mul_v3",

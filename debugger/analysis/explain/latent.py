@@ -39,7 +39,6 @@ _KEEPS_ZERO = MOVES | {
     "sum",
 }
 _ADDS_UP = {"add", "mean", "sum"}
-_NARROW_SIGNED = {"int8", "int16", "int32"}
 
 
 class Vanished(NamedTuple):
@@ -97,36 +96,28 @@ def _accounts_for_zeros(infinite: Tensor, absorbed: Tensor, failing: Scene) -> b
 
 
 def wrapped_integer(scene: Scene, is_negative: bool) -> Cause | None:
-    """A sum of squares that is negative, or an unsigned number that is 0 after something was added to it."""
-    trace = scene.trace
+    """For an op that fails over a negative number or a 0, which its maker gives only by wrapping round."""
     for maker in scene.makers(critical_argument(scene)):
-        dtype, name = trace.tensor(maker.outputs[0]).spec.dtype, maker.site.name
-        if is_negative and dtype in _NARROW_SIGNED and _is_square(trace, maker):
-            return _wrap(scene, maker, dtype, "a square wraps round to a negative number")
-        if (
-            not is_negative
-            and dtype.startswith("uint")
-            and name == "add"
-            and max(_numbers(trace, maker), default=0) > 0
-        ):
-            return _wrap(scene, maker, dtype, "a sum wraps round to 0")
-        if not is_negative or name not in _ADDS_UP:
+        dtype = scene.trace.tensor(maker.outputs[0]).spec.dtype
+        if "int" in dtype and _stays_clear(scene.trace, maker, dtype, is_negative):
+            name, result = spoken(maker.site.name), "a negative number" if is_negative else "0"
+            text = (
+                f"{dtype} overflow: {name} wraps round to {result}, on which {op_at_line(scene.execution.site)} fails"
+            )
+            return Cause(Place.of(maker), "overflow", text, f"convert the integers to floating point before {name}")
+        if not is_negative or maker.site.name not in _ADDS_UP:
             break
     return None
 
 
-def _is_square(trace: Trace, execution: Execution) -> bool:
-    name, operands = execution.site.name, execution.inputs
-    is_own_product = name == "mul" and len(operands) == 2 and operands[0] == operands[1]
-    return name == "square" or is_own_product or (name == "pow" and _numbers(trace, execution) == [2])
-
-
-def _numbers(trace: Trace, execution: Execution) -> list[int]:
-    """Among its first two arguments."""
-    return [each for each in islice(trace.arguments(execution).values(), 2) if isinstance(each, int)]
-
-
-def _wrap(scene: Scene, maker: Execution, dtype: str, what: str) -> Cause:
-    text = f"{dtype} overflow: {what}, on which {op_at_line(scene.execution.site)} fails"
-    fix = f"convert the integers to floating point before {spoken(maker.site.name)}"
-    return Cause(Place.of(maker), "overflow", text, fix)
+def _stays_clear(trace: Trace, maker: Execution, dtype: str, of_negatives: bool) -> bool:
+    """Whether true arithmetic would: a square is never negative, and neither 2 ** n nor an unsigned n + 1 is 0."""
+    first, second, *_ = [*trace.arguments(maker).values(), None, None]
+    positive = [isinstance(each, int) and each > 0 for each in (first, second)]
+    name, is_own_product = maker.site.name, len(maker.inputs) == 2 and len({*maker.inputs}) == 1
+    if name == "pow" and positive[0]:
+        return True
+    if not of_negatives:
+        return name == "add" and dtype.startswith("uint") and any(positive)
+    is_square = name == "square" or (name == "mul" and is_own_product) or (name == "pow" and second == 2)
+    return is_square and dtype != "int64"  # Beside a square that wide, another term is likelier to be negative.

@@ -36,17 +36,25 @@ def spoiled_predictions(harms: Harms) -> Harm | None:
 
 def _harms(harms: Harms) -> Iterator[Harm]:
     trace, followed = harms.trace, Counter[Site]()
-    for decision in map(trace.execution_at, operands_with_nans(trace, DECISIONS)[0][:MANY_MARKS].tolist()):
+    for decision in _decisions(trace):
         scores = trace.tensor(decision.inputs[0])
         harm = harms.judge(Mark(scores.id, Role.READ, decision.index, decision.step, "", decision.site.stack))
         if harm is None or harm.blame.backward or scores.spec.size == 1:
             continue
-        if harm.blame.spread and scores.counts.nan == scores.spec.size:
+        if scores.counts.nan == scores.spec.size and (harm.blame.spread or decision.site.name == "cast"):
             yield harm
         elif followed[decision.site] < _FOLLOWED_PER_SITE:
             followed[decision.site] += 1
             if partial := _harm_to_some(harms.lineage, decision, scores, harm):
                 yield partial
+
+
+def _decisions(trace: Trace) -> Iterator[Execution]:
+    """Those that were given NaNs. A cast to an integer counts: it makes an image's NaNs black."""
+    yield from map(trace.execution_at, operands_with_nans(trace, DECISIONS)[0][:MANY_MARKS].tolist())
+    for cast in map(trace.execution_at, operands_with_nans(trace, {"cast"})[0][:MANY_MARKS].tolist()):
+        if cast.outputs and "int" in trace.tensor(cast.outputs[0]).spec.dtype:
+            yield cast
 
 
 def _harm_to_some(lineage: Lineage, decision: Execution, scores: Tensor, harm: Harm) -> Harm | None:
@@ -59,6 +67,8 @@ def _harm_to_some(lineage: Lineage, decision: Execution, scores: Tensor, harm: H
     if not harm.blame.spread and decision.site.name in COMPARISONS | {"argsort", "sort"}:
         return None
     fate = _fate_of(trace, predictions)
+    if decision.site.name == "cast":  # Coordinates that are cast to indices are often masked by other means.
+        return harm if fate.is_read_whole else None
     if decision.site.name in COMPARISONS and (
         fate.is_a_mask or stays_a_marker(harm.blame, hops_to(lineage, scores.id, harm.blame))
     ):

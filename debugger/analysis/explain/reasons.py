@@ -100,6 +100,8 @@ def _division_fix(scene: Scene, bottom: int) -> str:
     makers = set(nearest)
     if _lost_guard(scene, bottom):
         return _WIDER_GUARD_FIX
+    if wrap := _possible_wrap(scene, bottom):
+        return wrap
     if makers & {"std", "var"}:
         return "add an epsilon to the standard deviation, such as (x - mean) / (std + 1e-5): these values are all equal"
     if "norm" in makers or {"sqrt", "sum"} <= makers:
@@ -110,13 +112,22 @@ def _division_fix(scene: Scene, bottom: int) -> str:
         return "use softmax, or subtract the maximum before exp: every term is masked or has underflowed to 0"
     if _is_long_product(scene, bottom):
         return _UNDERFLOW_FIX
-    if "sum" in makers:
+    if "sum" in makers and nearest[0] not in ("max", "min"):
         return "clamp the sum away from 0 (a count, to at least 1), or skip the case in which it is empty"
     if makers & {"max", "min"}:
         return "add an epsilon to the range, or leave constant inputs unscaled"
     if "exp" in makers:
         return _UNDERFLOW_FIX
     return "keep the divisor away from 0: clamp it, or add a small epsilon that its dtype can hold"
+
+
+def _possible_wrap(scene: Scene, argument: int) -> str:
+    """A factorial is 0 in int64 from 66 on, and 128 + 128 is in uint8. The trace cannot tell that from a true 0."""
+    for maker in scene.makers(argument, depth=1):
+        name, dtype = maker.site.name, scene.trace.tensor(maker.outputs[0]).spec.dtype
+        if ("int" in dtype and name in ("cumprod", "prod")) or (dtype == "uint8" and name in ("add", "mul")):
+            return f"{name} may have wrapped round in {dtype}: convert to floating point first. A true 0 needs a clamp"
+    return ""
 
 
 def _is_long_product(scene: Scene, argument: int) -> bool:
@@ -162,6 +173,8 @@ def _logarithm_fix(scene: Scene, argument: int) -> str:
     makers, margin = _maker_names(scene, argument), scene.margin
     if _lost_guard(scene, argument):
         return _WIDER_GUARD_FIX
+    if wrap := _possible_wrap(scene, argument):
+        return wrap
     if "softmax" in makers[:2] or makers[:2] == ["div", "exp"]:
         return "use log_softmax in place of log(softmax(x)), or cross_entropy on the logits"
     if "sigmoid" in makers:

@@ -123,3 +123,16 @@ def probability_of_a_long_sequence_underflows():
         return (paths / paths.sum())[0]  # cause
 
     train(model, loss, steps=1)
+
+
+@fault("forward", "overflow", "int64 overflow", step=0)
+def wavelengths_wrap_round():
+    model = mlp()
+    wavelengths = 10000 ** torch.arange(0, 32, 8)  # cause
+    train(model, lambda step: model(batch() / wavelengths).mean())
+
+
+@fault("forward", "division-by-zero", "may have wrapped round in int64", step=0)
+def factorial_wraps_round():
+    factorials = torch.arange(1, 70).cumprod(0)
+    print((torch.ones(69) / factorials).sum().item())  # cause

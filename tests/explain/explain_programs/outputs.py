@@ -153,3 +153,35 @@ def the_mean_of_maps_that_lack_the_same_places_is_saved():
 def features_of_a_bad_sample_are_saved():
     x = torch.tensor([[1.0, NAN, 0.0, 0.0], [1.0, 2.0, 3.0, 4.0]])  # cause
     save(mlp()(x))
+
+
+@fault("forward", "zero-over-zero")
+def a_flat_heat_map_is_cast_to_bytes():
+    heat = torch.zeros(4, 4)
+    heat = heat / heat.max()  # cause
+    (heat * 255).to(torch.uint8).numpy()
+
+
+@fault("forward", "root-of-negative")
+def some_pixels_are_cast_to_bytes():
+    image = torch.linspace(-0.1, 1, 16).sqrt()  # cause
+    image.mul(255).clamp(0, 255).to(torch.uint8).numpy()
+
+
+@fault("forward", "zero-over-zero")
+def a_nan_passes_through_a_deep_copy():
+    shares = torch.arange(3.0) / torch.arange(3.0)  # cause
+    print(copy.deepcopy({"shares": shares})["shares"].sum().item())
+
+
+@healthy
+def coordinates_without_a_depth_are_cast_and_masked():
+    depth = torch.arange(4.0)
+    columns = (2 * depth / depth).long().clamp(0, 3)
+    print(torch.randn(4)[columns].masked_fill(depth == 0, 0).sum().item())
+
+
+@healthy
+def markers_are_cast_with_the_labels_and_left_out():
+    classes = torch.tensor([1.0, NAN, 0.0])
+    print(classes.long()[classes >= 0].tolist())
