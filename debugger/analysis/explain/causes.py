@@ -46,6 +46,8 @@ def find_cause(harms: Harms, harm: Harm, detours: int = _MAX_DETOURS) -> Cause |
         return _computed(harms, harm, detours)
     if detours and (cause := _through_python(harms, harm, detours - 1)):
         return cause
+    if blame.source is Source.DATA and masks.is_a_bias(origin, hops_to(harms.lineage, harm.mark.tensor, blame)):
+        return _computed(harms, harm, detours)
     if blame.source is Source.DATA:
         return inputs.from_the_data(harms.lineage, harm)
     if harm.mark.tensor == origin.id and origin.sighting and origin.sighting.arrival is Arrival.CARRIED:
@@ -72,7 +74,7 @@ def _computed(harms: Harms, harm: Harm, detours: int) -> Cause | None:
     hops = hops_to(harms.lineage, harm.mark.tensor, blame)
     if not hops:
         return None
-    emptied = masks.row_masked_by_logarithm(trace, hops)
+    emptied = masks.first_nan(hops) if blame.source is Source.DATA else masks.row_masked_by_logarithm(trace, hops)
     culprit, mask = (emptied, blame.origin) if emptied else (hops[0], blame.mask)
     scene = Scene(trace, culprit.execution, culprit.tensor, culprit.kind)
     if blame.mask and (earlier := masks.spread_earlier(harms.lineage, scene, mask)):

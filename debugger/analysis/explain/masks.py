@@ -10,7 +10,7 @@ from eagerdbg.analysis.explain.sources import holds_truth_values, is_made_from_c
 from eagerdbg.analysis.places import Place, place_of
 from eagerdbg.analysis.wording import op_phrase
 from eagerdbg.families import LOG_SUMS, LOGARITHMS, PRODUCTS, SOFTMAXES
-from eagerdbg.log.layout import NAN, NEG_INF
+from eagerdbg.log.layout import NAN, NEG_INF, NONFINITE
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 
@@ -58,9 +58,21 @@ def spread_earlier(lineage: Lineage, scene: Scene, mask: int) -> Cause | None:
     return None
 
 
+def first_nan(hops: list[Hop]) -> Hop | None:
+    return next((hop for hop in hops if hop.kind == NAN), None)
+
+
+def is_a_bias(data: Tensor, hops: list[Hop]) -> bool:
+    """Whether its -inf, among ordinary numbers, did nothing but empty a row of a softmax. Then it is a mask."""
+    turn = first_nan(hops)
+    if turn is None or data.flags & NONFINITE != NEG_INF or turn.execution.site.name not in SOFTMAXES:
+        return False
+    return all(hop.kind == NEG_INF and not hop.blame.spread for hop in hops[: hops.index(turn)])
+
+
 def row_masked_by_logarithm(trace: Trace, hops: list[Hop]) -> Hop | None:
     """The log of a table that holds zeros is a way to write a mask. This is the op in which it left a row empty."""
-    origin, turn = hops[0], next((hop for hop in hops if hop.kind == NAN), None)
+    origin, turn = hops[0], first_nan(hops)
     if turn is None or origin.kind != NEG_INF or origin.execution.site.name not in LOGARITHMS:
         return None
     if not is_made_from_constants(trace, origin.tensor):

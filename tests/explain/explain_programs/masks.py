@@ -3,6 +3,7 @@
 import copy
 import io
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -269,4 +270,10 @@ def mask_from_a_checkpoint():
     file = io.BytesIO()
     torch.save(torch.tensor([0.0, 0.0, 0.0, -INF]), file)
     model = BiasedAttention(torch.load(io.BytesIO(file.getvalue())))
+    train(model, lambda step: model(batch(), only_the_last_in_row_2(step)).softmax(1)[:, 0].mean())  # cause
+
+
+@fault("forward", "fully-masked-row", step=2)
+def mask_among_the_biases_of_a_table():
+    model = BiasedAttention(torch.from_numpy(np.array([0.3, -0.2, 0.1, -INF], np.float32)))
     train(model, lambda step: model(batch(), only_the_last_in_row_2(step)).softmax(1)[:, 0].mean())  # cause
