@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -11,7 +11,7 @@ from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.markers import stays_a_marker
 from eagerdbg.analysis.explain.route import hops_to
 from eagerdbg.analysis.explain.scans import operands_with_nans
-from eagerdbg.analysis.explain.sources import holds_truth_values
+from eagerdbg.analysis.explain.sources import holds_truth_values, maker_of
 from eagerdbg.blame import Source
 from eagerdbg.families import CHOICES, COMPARISONS, DECISIONS, FINITENESS_TESTS
 from eagerdbg.log.dtypes import is_inexact
@@ -21,6 +21,8 @@ from eagerdbg.trace.trace import Trace
 
 _TENSORS_FOLLOWED = 32
 _FOLLOWED_PER_SITE = 4
+_MAKE_INTEGERS = ("bucketize", "cast", "copy", "digitize", "quantize_per_tensor", "searchsorted")
+_ROUNDINGS = {"rint", "round", "sign"}
 _COMBINES_MASKS = {"bitwise_and", "logical_and", "bitwise_or", "logical_or", "mul"}
 _TAKES_A_MASK = CHOICES | {"gather", "nonzero", "slice"}
 
@@ -29,7 +31,7 @@ def spoiled_predictions(harms: Harms) -> Harm | None:
     trace = harms.trace
     if not (trace.ops["flags"][harms.lineage.habits.novelties] & NAN).any():
         return None
-    if len(operands_with_nans(trace, FINITENESS_TESTS)[0]):
+    if any(_looks_for_nans(trace, test) for test in _given_nans(trace, FINITENESS_TESTS)):
         return None  # The program looks for NaNs, and may drop this batch.
     return first_certain(_harms(harms))
 
@@ -41,7 +43,7 @@ def _harms(harms: Harms) -> Iterator[Harm]:
         harm = harms.judge(Mark(scores.id, Role.READ, decision.index, decision.step, "", decision.site.stack))
         if harm is None or harm.blame.backward or scores.spec.size == 1:
             continue
-        if scores.counts.nan == scores.spec.size and (harm.blame.spread or decision.site.name == "cast"):
+        if scores.counts.nan == scores.spec.size and (harm.blame.spread or decision.site.name in _MAKE_INTEGERS):
             yield harm
         elif followed[decision.site] < _FOLLOWED_PER_SITE:
             followed[decision.site] += 1
@@ -49,25 +51,45 @@ def _harms(harms: Harms) -> Iterator[Harm]:
                 yield partial
 
 
+def _given_nans(trace: Trace, names: Collection[str]) -> Iterator[Execution]:
+    return map(trace.execution_at, operands_with_nans(trace, names)[0][:MANY_MARKS].tolist())
+
+
+def _looks_for_nans(trace: Trace, test: Execution) -> bool:
+    """`x != x` does, and `scores.round() == labels` does not."""
+    maker = maker_of(trace, trace.tensor(test.inputs[0]))
+    return not (_compares_two(test) and maker and maker.site.name in _ROUNDINGS)
+
+
+def _compares_two(execution: Execution) -> bool:
+    return execution.site.name in ("eq", "ne") and len({*execution.inputs}) == len(execution.inputs)
+
+
 def _decisions(trace: Trace) -> Iterator[Execution]:
     """Those that were given NaNs. A cast to an integer counts: it makes an image's NaNs black."""
-    yield from map(trace.execution_at, operands_with_nans(trace, DECISIONS)[0][:MANY_MARKS].tolist())
-    for cast in map(trace.execution_at, operands_with_nans(trace, {"cast"})[0][:MANY_MARKS].tolist()):
-        if cast.outputs and "int" in trace.tensor(cast.outputs[0]).spec.dtype:
-            yield cast
+    yield from _given_nans(trace, DECISIONS)
+    for name in _MAKE_INTEGERS:
+        for each in _given_nans(trace, {name}):
+            if each.outputs and "int" in trace.tensor(each.outputs[0]).spec.dtype:
+                yield each
+    for rounding in _given_nans(trace, _ROUNDINGS):
+        users = [trace.consumers(each)[:_TENSORS_FOLLOWED].tolist() for each in rounding.outputs]
+        if any(_compares_two(trace.execution_at(row)) for rows in users for row in rows):
+            yield rounding
 
 
 def _harm_to_some(lineage: Lineage, decision: Execution, scores: Tensor, harm: Harm) -> Harm | None:
     """Where only some scores are NaN, the program may leave their predictions out, as it would for padding."""
     trace = lineage.trace
-    predictions = next((each for each in map(trace.tensor, decision.outputs) if not is_inexact(each.spec.dtype)), None)
+    results, rounds = map(trace.tensor, decision.outputs), decision.site.name in _ROUNDINGS
+    predictions = next((each for each in results if rounds or not is_inexact(each.spec.dtype)), None)
     if predictions is None or not scores.flags & NAN:
         return None
     # A single NaN fails a comparison and sorts to the end, which programs rely on. But it wins an argmax.
     if not harm.blame.spread and decision.site.name in COMPARISONS | {"argsort", "sort"}:
         return None
     fate = _fate_of(trace, predictions)
-    if decision.site.name == "cast":  # Coordinates that are cast to indices are often masked by other means.
+    if rounds or decision.site.name in _MAKE_INTEGERS:  # Coordinates, for one, are often masked by other means.
         return harm if fate.is_read_whole else None
     if decision.site.name in COMPARISONS and (
         fate.is_a_mask or stays_a_marker(harm.blame, hops_to(lineage, scores.id, harm.blame))

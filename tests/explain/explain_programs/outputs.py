@@ -185,3 +185,31 @@ def coordinates_without_a_depth_are_cast_and_masked():
 def markers_are_cast_with_the_labels_and_left_out():
     classes = torch.tensor([1.0, NAN, 0.0])
     print(classes.long()[classes >= 0].tolist())
+
+
+@fault("forward", "zero-over-zero")
+def accuracy_of_rounded_probabilities():
+    x = batch(0, 0)
+    scores = mlp()(x / x.norm(dim=1, keepdim=True)).squeeze(1)  # cause
+    print((scores.sigmoid().round() == labels()).float().mean().item())
+
+
+@fault("forward", "zero-over-zero")
+def accuracy_of_signs():
+    x = batch(0, 0)
+    scores = mlp()(x / x.norm(dim=1, keepdim=True)).squeeze(1)  # cause
+    print((labels() + 1 == scores.sign()).float().mean().item())
+
+
+@fault("forward", "zero-over-zero")
+def pixels_are_written_into_an_image_of_bytes():
+    canvas, tile = torch.zeros(4, 8, dtype=torch.uint8), torch.zeros(4, 4)
+    canvas[:, :4] = 255 * tile / tile.max()  # cause
+    canvas.numpy()
+
+
+@healthy
+def a_channel_of_zeros_is_rounded_and_repaired():
+    weights = batch(0, 0)
+    scales = weights.abs().amax(1, keepdim=True) / 127
+    print(((weights / scales).round() * scales).nan_to_num().sum().item())
