@@ -551,6 +551,21 @@ DIFFERENT = {
             return F.dropout(h, 0.3).tanh()
         fit(Net(lambda h: checkpoint(block, h, use_reentrant=False, preserve_rng_state=not B)))
     """),
+    "halves joined along another axis": Pair("argument", "torch.cat", "in concat, dim is", """
+        def body(h):
+            halves = h.chunk(2, 1)
+            return torch.cat(halves) if B else torch.cat(halves, 1).view(32, 8)
+        model = Net(body)
+        model.head = nn.Linear(8, 3)
+        print(model(x[:16]).tolist())
+    """),
+    "axes put back in another order": Pair("argument", "back =", "in transpose, dims is", """
+        def body(h):
+            patches = h.view(16, 2, 2, 4).permute(0, 2, 3, 1).contiguous()
+            back = patches.permute(0, 3, 2, 1) if B else patches.permute(0, 3, 1, 2)
+            return back.reshape(16, 16)
+        fit(Net(body))
+    """),
     "recomputed dropout layer": Pair("random-state", "checkpoint(", "checkpoint runs bernoulli|draws other numbers", """
         from torch.utils.checkpoint import checkpoint
         layers = nn.Sequential(nn.Dropout(0.3), nn.Tanh())

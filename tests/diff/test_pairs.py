@@ -32,7 +32,7 @@ def test_names_the_line_and_the_reason(name, tmp_path):
     check(diff(b, a), pair)
 
 
-@pytest.mark.parametrize("name", [name for name in DIFFERENT if name not in HIDDEN_FROM_NORMS][::3])
+@pytest.mark.parametrize("name", [name for name in DIFFERENT if name not in HIDDEN_FROM_NORMS])
 def test_default_traces_show_it_too(name, tmp_path):
     found = diff(*record_pair(tmp_path, DIFFERENT[name].source, "concise-health"))
     check(found, DIFFERENT[name])

@@ -16,7 +16,18 @@ _FURTHEST_LOOK = 3000  # Paired nodes searched for a difference that the summari
 
 
 def explain_node(both: Comparison, ours: int) -> Parting:
-    return explain_pair(both, ours) or _from_further_back(both, ours) or _for_no_visible_reason(both, ours)
+    parting = explain_pair(both, ours) or _from_further_back(both, ours) or _for_no_visible_reason(both, ours)
+    return (_made_with_other_arguments(both, parting) if parting.kind in ("operand", "shape") else None) or parting
+
+
+def _made_with_other_arguments(both: Comparison, parting: Parting) -> Parting | None:
+    """A concat along another axis may pass for sound: it keeps the norm, or gives a tensor that both runs had."""
+    for operand in paired_operands(both, parting.a, parting.b):
+        ours, theirs = both.a.maker(operand.ours), both.b.maker(operand.theirs)
+        is_suspect = operand.match is not Match.SAME and min(ours, theirs) >= 0 and both.partner[ours] == theirs
+        if is_suspect and (found := other_arguments(both, ours, theirs)):
+            return found
+    return None
 
 
 def explain_pair(both: Comparison, ours: int) -> Parting | None:
@@ -86,8 +97,12 @@ def _from_further_back(both: Comparison, start: int) -> Parting | None:
             heapq.heappush(pending, -source)
     for node in doubtful_draws[:3]:  # A shuffle has no norm, and two dropout masks may well have the same.
         parting = explain_draw(both, node, int(both.partner[node]))
-        if parting.kind == "random-stream" or both.match[node] == Match.UNSEEN:
+        if parting.kind == "random-stream":
             return parting
+        if both.match[node] == Match.UNSEEN:
+            return parting._replace(
+                reason=f"the likeliest cause, as the traces lack these numbers, is {parting.reason}"
+            )
     return None
 
 

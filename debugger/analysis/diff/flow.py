@@ -27,6 +27,7 @@ from eagerdbg.analysis.diff.keys import (
     take_or,
 )
 from eagerdbg.analysis.places import Place
+from eagerdbg.families import ENTRIES
 from eagerdbg.log.dtypes import is_inexact
 from eagerdbg.log.layout import BLANK, Arrival, Owner, Role
 from eagerdbg.trace.columns import Column, Table, find_rows, spans
@@ -272,6 +273,15 @@ class Flow:
 
     def results(self, node: int) -> range:
         return range(self.first_result[node], self.first_result[node] + self.result_count[node])
+
+    def maker(self, tensor: int) -> int:
+        """The node that made the values, before any copies of them."""
+        node = int(self.producer[tensor])
+        while node >= 0 and self.site(node).name in KEEPS_VALUES - ENTRIES and self.operand_count[node]:
+            if not 0 <= (earlier := int(self.producer[self.operands(node)[-1]])) < node:
+                break
+            node = earlier
+        return node
 
     def arguments(self, node: int) -> Json:
         return {} if self.row[node] < 0 else self.trace.arguments(self.trace.execution_at(self.row[node]))

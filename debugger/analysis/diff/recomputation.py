@@ -28,7 +28,7 @@ def unfaithful_recomputation(both: Comparison, parting: Parting) -> Parting | No
         if flow.site(node).phase != "backward" and not is_inside:
             continue
         first, again = (_computing(flow, test, flow.step[node]) for test in (_is_first_run, _is_recomputed))
-        again = again[: again.searchsorted(node) + is_inside]  # The runs may part at a view that the next one takes.
+        again = again if is_inside else again[again < node]  # Ops that one run has to itself part at their first.
         if (departure := _first_departure(both, flow, first, again)) is None:
             continue
         # Two dropout masks may have the same norm, so that only the op which applies them shows it.

@@ -7,7 +7,7 @@ from eagerdbg.analysis.diff.detours import Detour
 from eagerdbg.analysis.diff.draws import is_draw
 from eagerdbg.analysis.diff.evidence import Match
 from eagerdbg.analysis.diff.findings import Parting
-from eagerdbg.analysis.diff.flow import KEEPS_VALUES, Flow
+from eagerdbg.analysis.diff.flow import Flow
 from eagerdbg.analysis.diff.phrases import line_at, op_at, op_in_step, summary_of
 from eagerdbg.analysis.wording import listing
 from eagerdbg.families import ENTRIES
@@ -28,7 +28,7 @@ _SET_UP_FIX = "make it from the same seed in both runs, or save it in the checkp
 def not_restored(early: Detour, late: Detour, own: int, other: int) -> Parting | None:
     """`early` has the tensor `own` from a step that `late` lacks, and `late` has `other` in its place."""
     both, flow, resumed = early.both, early.flow, late.flow
-    made, latest, source = int(flow.producer[own]), int(resumed.producer[other]), _source(resumed, other)
+    made, latest, source = int(flow.producer[own]), int(resumed.producer[other]), resumed.maker(other)
     if made < 0 or source < 0 or both.side(flow).compared[made]:
         return None
     if flow.spec(own).dtype != resumed.spec(other).dtype:
@@ -70,16 +70,6 @@ def _other_weights(early: Detour, own: int, source: int, latest: int) -> Parting
     names = listing([name, *_unrestored_names(early.both, flow, early.end)])
     reason = f"other weights: {resumed.label} resumes without the values that {flow.label} has reached for {names}"
     return early.parting(early.end, latest, "weights", reason, _WEIGHTS_FIX)
-
-
-def _source(flow: Flow, tensor: int) -> int:
-    """The node that made the values, before any copies of them."""
-    node = int(flow.producer[tensor])
-    while node >= 0 and flow.site(node).name in KEEPS_VALUES - ENTRIES and flow.operand_count[node]:
-        if not 0 <= (earlier := int(flow.producer[flow.operands(node)[-1]])) < node:
-            break
-        node = earlier
-    return node
 
 
 def _unrestored_names(both: Comparison, flow: Flow, reader: int) -> list[str]:
