@@ -109,7 +109,8 @@ def derivative_name(derivative: str) -> str:
     if "Backward" not in derivative:
         return common_name(name)
     # Autograd capitalises the letter after a digit, as in `Log1P` and `MaxPool2D`.
-    return common_name(f"aten.{re.sub(r'(?<=[0-9])(?<!L1)[A-Z]', lambda letter: letter[0].lower(), name)}.default")
+    name = re.sub(r"(?<=\d)(?<!L1)[A-Z]", lambda letter: letter[0].lower(), name)
+    return common_name(f"aten.{name}.default")
 
 
 def spellings(op_type: str) -> set[str]:

@@ -1,7 +1,6 @@
 """Announces the tensors that no recorded op made as they now are, and works out how each came to be."""
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any
 
 from eagerdbg.log.entries import Stack
@@ -52,7 +51,7 @@ class Arrivals:
 
     def originals(self, value: Value) -> Sequence[Value]:
         """For a tensor that was just put on a storage: the suspect values that `deepcopy` copied there as bytes."""
-        for execution in islice(reversed(self._recorder.backlog.recent), _OPS_OF_A_COPY):
+        for execution in list(self._recorder.backlog.recent)[-_OPS_OF_A_COPY:]:  # Other threads may be adding to it.
             inputs, outputs = execution[INPUTS], execution[OUTPUTS]
             fills_it = execution[CALL].operation.name == "copy" and inputs and outputs and outputs[0].home is value.home
             if fills_it and (originals := [old for old in inputs[0].home.contents if old.flags & SUSPECT]):
