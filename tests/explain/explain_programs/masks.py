@@ -277,3 +277,12 @@ def mask_from_a_checkpoint():
 def mask_among_the_biases_of_a_table():
     model = BiasedAttention(torch.from_numpy(np.array([0.3, -0.2, 0.1, -INF], np.float32)))
     train(model, lambda step: model(batch(), only_the_last_in_row_2(step)).softmax(1)[:, 0].mean())  # cause
+
+
+@fault("forward", "inf-minus-inf", "the mask is written at")
+def mask_from_a_checkpoint_is_averaged():
+    file = io.BytesIO()
+    torch.save(torch.tensor([0.0, 0.0, 0.0, -INF]), file)
+    mask = torch.load(io.BytesIO(file.getvalue()))
+    average = mask.lerp(mask, 0.1)  # cause
+    print(average.softmax(0).tolist())
