@@ -43,6 +43,8 @@ DECISIONS = COMPARISONS | _names("argmax argmin argsort max min sort topk")
 CHOICES = _names("masked_fill scatter where")
 # Ops for which the sign of an infinity in the result is that of one in an operand, unless they overflow.
 KEEPS_SIGN = MOVES | SELECTIONS | _names("add baddbmm cast cumsum exp exp2 expm1 log log10 log1p log2 mean sqrt sum")
+# Ops that give 0 where their first operand is all zeros.
+KEEPS_ZERO = MOVES | _names("abs cast clip div max mean neg norm pow sqrt square std sum")
 # Ops that have a pole, an edge to their domain or a quick overflow.
 SINGULAR = _names("""
     acos acosh addcdiv asin atanh cosh div erfinv exp exp2 expm1 lgamma log log10 log1p log2 logit mod pow reciprocal

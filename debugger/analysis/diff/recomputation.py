@@ -70,11 +70,8 @@ def _first_departure(both: Comparison, flow: Flow, first: Column, again: Column)
 def _first_run_of(flow: Flow, node: int, first: Column) -> int | None:
     """None where the first run took other kernels, as it may with gradients off."""
     site = flow.site(node)
-    twins = [
-        each
-        for each in first[first < node].tolist()
-        if _call_in_checkpoint(flow.site(each)) == _call_in_checkpoint(site)
-    ]
+    call = _call_in_checkpoint(site)
+    twins = [each for each in first[first < node].tolist() if _call_in_checkpoint(flow.site(each)) == call]
     return max(twins, key=lambda each: (flow.site(each).stack.module == site.stack.module, each), default=None)
 
 

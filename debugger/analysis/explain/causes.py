@@ -11,7 +11,7 @@ from eagerdbg.analysis.explain.distributions import is_in_transform
 from eagerdbg.analysis.explain.divergence import runaway_cause
 from eagerdbg.analysis.explain.findings import Cause
 from eagerdbg.analysis.explain.harm import Harm, Harms
-from eagerdbg.analysis.explain.latent import critical_argument, vanished_infinity, wrapped_integer
+from eagerdbg.analysis.explain.latent import vanished_infinity, wrapped_integer
 from eagerdbg.analysis.explain.overflows import find_swelling, with_source_of_size
 from eagerdbg.analysis.explain.reasons import SINGULAR_MATRIX_FIX
 from eagerdbg.analysis.explain.route import Hop, hops_to
@@ -42,17 +42,18 @@ def find_cause(harms: Harms, harm: Harm, detours: int = _MAX_DETOURS) -> Cause |
         return None
     if blame.source is Source.UNWRITTEN:
         return inputs.uninitialised(trace, origin)
+    hops = hops_to(harms.lineage, harm.mark.tensor, blame)
     if blame.source is Source.COMPUTED:
-        return _computed(harms, harm, detours)
+        return _computed(harms, harm, hops, masks.row_masked_by_logarithm(trace, hops), detours) if hops else None
     if detours and (cause := _through_python(harms, harm, detours - 1)):
         return cause
-    if blame.source is Source.DATA and masks.is_a_bias(origin, hops_to(harms.lineage, harm.mark.tensor, blame)):
-        return _computed(harms, harm, detours)
     if blame.source is Source.DATA:
-        return inputs.from_the_data(harms.lineage, harm)
+        if emptied := masks.row_masked_by_bias(origin, hops):
+            return _computed(harms, harm, hops, emptied, detours)
+        return inputs.from_the_data(harms.lineage, harm, hops)
     if harm.mark.tensor == origin.id and origin.sighting and origin.sighting.arrival is Arrival.CARRIED:
         return None  # An infinite loss from a step that was not recorded only looks like a mask.
-    return masks.masked_entry_used(trace, origin, hops_to(harms.lineage, harm.mark.tensor, blame))
+    return masks.masked_entry_used(trace, origin, hops)
 
 
 def _through_python(harms: Harms, harm: Harm, detours: int) -> Cause | None:
@@ -69,12 +70,9 @@ def _through_python(harms: Harms, harm: Harm, detours: int) -> Cause | None:
     return None
 
 
-def _computed(harms: Harms, harm: Harm, detours: int) -> Cause | None:
+def _computed(harms: Harms, harm: Harm, hops: list[Hop], emptied: Hop | None, detours: int) -> Cause | None:
+    """If the origin turns out to be a mask, `emptied` is the op in which it left a row empty."""
     trace, blame = harms.trace, harm.blame
-    hops = hops_to(harms.lineage, harm.mark.tensor, blame)
-    if not hops:
-        return None
-    emptied = masks.first_nan(hops) if blame.source is Source.DATA else masks.row_masked_by_logarithm(trace, hops)
     culprit, mask = (emptied, blame.origin) if emptied else (hops[0], blame.mask)
     scene = Scene(trace, culprit.execution, culprit.tensor, culprit.kind)
     if blame.mask and (earlier := masks.spread_earlier(harms.lineage, scene, mask)):
@@ -166,7 +164,7 @@ def _behind_underflow(scene: Scene, cause: Cause) -> Cause | None:
     """Runaway weights drive an exponential to 0 as readily as to infinity."""
     if cause.kind not in _AT_ZERO or scene.execution.site.phase != "forward":
         return None
-    makers = scene.makers(critical_argument(scene), depth=3)
+    makers = scene.makers(scene.critical, depth=3)
     exponential = next((each for each in makers if each.site.name in EXPONENTIALS), None)
     if exponential and (runaway := find_runaway(scene.trace, exponential, greatest_surge(scene.trace, [exponential]))):
         return runaway_cause(scene.trace, runaway, f"{op_at_line(exponential.site)} underflows to 0", exponential.step)

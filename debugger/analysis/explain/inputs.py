@@ -6,7 +6,7 @@ from eagerdbg.analysis.explain.findings import Cause, Reason
 from eagerdbg.analysis.explain.harm import Harm
 from eagerdbg.analysis.explain.lineage import Lineage
 from eagerdbg.analysis.explain.markers import is_looked_for
-from eagerdbg.analysis.explain.route import Hop, hops_to, until_mixed
+from eagerdbg.analysis.explain.route import Hop, until_mixed
 from eagerdbg.analysis.explain.scans import row_from, rows_named, spoiled_derivative
 from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.explain.sources import holds_truth_values, line_that_made
@@ -41,9 +41,8 @@ def uninitialised(trace: Trace, tensor: Tensor) -> Cause | None:
     return _cause_at(trace, allocation, Reason("uninitialised", text, UNINITIALISED_FIX))
 
 
-def from_the_data(lineage: Lineage, harm: Harm) -> Cause | None:
+def from_the_data(lineage: Lineage, harm: Harm, hops: list[Hop]) -> Cause | None:
     trace, origin = lineage.trace, lineage.trace.tensor(harm.blame.origin)
-    hops = hops_to(lineage, harm.mark.tensor, harm.blame)
     return (
         _negative_determinant(trace, hops)
         or _marker_leaked(lineage, origin, hops)

@@ -9,35 +9,18 @@ from eagerdbg.analysis.explain.scene import Scene
 from eagerdbg.analysis.places import Place
 from eagerdbg.analysis.wording import op_at_line, spoken
 from eagerdbg.blame import Blame, Source, most_suspect
-from eagerdbg.families import EXPONENTIALS, LOGARITHMS, MOVES
+from eagerdbg.families import EXPONENTIALS, KEEPS_ZERO, LOGARITHMS
 from eagerdbg.log.layout import INF, NEG_INF
 from eagerdbg.trace.model import Execution, Tensor
 from eagerdbg.trace.trace import Trace
 
 _TENSORS_EXAMINED = 32
-# The argument that an op fails over, where that is not its first.
-_CRITICAL_ARGUMENTS = {"addcdiv": 2, "div": 1, "floor_divide": 1, "mod": 1, "xlogy": 1}
-# The infinities in that argument which these ops turn into 0.
+# The infinities in their critical argument which these ops turn into 0.
 _ABSORBS = {
     **dict.fromkeys(["div", "pow", "reciprocal", "rsqrt"], INF),
     **dict.fromkeys(["exp", "exp2", "sigmoid", "softmax", "softplus"], NEG_INF),
 }
 _ZERO_IF_ANY_IS = {"matmul", "mul"}
-_KEEPS_ZERO = MOVES | {
-    "abs",
-    "cast",
-    "clip",
-    "div",
-    "max",
-    "mean",
-    "neg",
-    "norm",
-    "pow",
-    "sqrt",
-    "square",
-    "std",
-    "sum",
-}
 _ADDS_UP = {"add", "mean", "sum"}
 
 
@@ -49,14 +32,10 @@ class Vanished(NamedTuple):
     absorber: Execution
 
 
-def critical_argument(scene: Scene) -> int:
-    return _CRITICAL_ARGUMENTS.get(scene.name, 0)
-
-
 def vanished_infinity(lineage: Lineage, scene: Scene) -> Vanished | None:
     """For an op that fails over zeros, or whose derivative does."""
     trace, failing = scene.trace, scene.forward if scene.execution.site.derivative else scene
-    zeros = failing and failing.argument(critical_argument(failing))
+    zeros = failing and failing.argument(failing.critical)
     queue = [zeros] if isinstance(zeros, Tensor) else []
     for tensor in islice(queue, _TENSORS_EXAMINED):
         if (producer := trace.producer(tensor)) is None:
@@ -64,13 +43,13 @@ def vanished_infinity(lineage: Lineage, scene: Scene) -> Vanished | None:
         found = _absorbed(lineage, Scene(trace, producer, tensor, INF))
         if found and _accounts_for_zeros(found.tensor, tensor, scene):
             return found
-        if producer.site.name in _ZERO_IF_ANY_IS | _KEEPS_ZERO:
+        if producer.site.name in _ZERO_IF_ANY_IS | KEEPS_ZERO:
             queue += lineage.parents(tensor, producer)[: None if producer.site.name in _ZERO_IF_ANY_IS else 1]
     return None
 
 
 def _absorbed(lineage: Lineage, scene: Scene) -> Vanished | None:
-    kinds, given = _ABSORBS.get(scene.name, 0), scene.argument(critical_argument(scene))
+    kinds, given = _ABSORBS.get(scene.name, 0), scene.argument(scene.critical)
     if not isinstance(given, Tensor) or not given.flags & kinds:
         return None
     blame = most_suspect(each for kind, each in lineage.blames(given.id).items() if kind & kinds)
@@ -97,7 +76,7 @@ def _accounts_for_zeros(infinite: Tensor, absorbed: Tensor, failing: Scene) -> b
 
 def wrapped_integer(scene: Scene, is_negative: bool) -> Cause | None:
     """For an op that fails over a negative number or a 0, which its maker gives only by wrapping round."""
-    for maker in scene.makers(critical_argument(scene)):
+    for maker in scene.makers(scene.critical):
         dtype = scene.trace.tensor(maker.outputs[0]).spec.dtype
         if "int" in dtype and _stays_clear(scene.trace, maker, dtype, is_negative):
             name, result = spoken(maker.site.name), "a negative number" if is_negative else "0"

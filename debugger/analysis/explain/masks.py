@@ -58,21 +58,21 @@ def spread_earlier(lineage: Lineage, scene: Scene, mask: int) -> Cause | None:
     return None
 
 
-def first_nan(hops: list[Hop]) -> Hop | None:
+def _first_nan(hops: list[Hop]) -> Hop | None:
     return next((hop for hop in hops if hop.kind == NAN), None)
 
 
-def is_a_bias(data: Tensor, hops: list[Hop]) -> bool:
-    """Whether its -inf, among ordinary numbers, did nothing but empty a row of a softmax. Then it is a mask."""
-    turn = first_nan(hops)
+def row_masked_by_bias(data: Tensor, hops: list[Hop]) -> Hop | None:
+    """Data whose -inf, among ordinary numbers, did nothing but empty a row of a softmax is a mask. This is that op."""
+    turn = _first_nan(hops)
     if turn is None or data.flags & NONFINITE != NEG_INF or turn.execution.site.name not in SOFTMAXES:
-        return False
-    return all(hop.kind == NEG_INF and not hop.blame.spread for hop in hops[: hops.index(turn)])
+        return None
+    return turn if all(hop.kind == NEG_INF and not hop.blame.spread for hop in hops[: hops.index(turn)]) else None
 
 
 def row_masked_by_logarithm(trace: Trace, hops: list[Hop]) -> Hop | None:
     """The log of a table that holds zeros is a way to write a mask. This is the op in which it left a row empty."""
-    origin, turn = hops[0], first_nan(hops)
+    origin, turn = hops[0], _first_nan(hops)
     if turn is None or origin.kind != NEG_INF or origin.execution.site.name not in LOGARITHMS:
         return None
     if not is_made_from_constants(trace, origin.tensor):

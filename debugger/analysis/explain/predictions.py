@@ -57,8 +57,10 @@ def _given_nans(trace: Trace, names: Collection[str]) -> Iterator[Execution]:
 
 def _looks_for_nans(trace: Trace, test: Execution) -> bool:
     """`x != x` does, and `scores.round() == labels` does not."""
+    if not _compares_two(test):
+        return True
     maker = maker_of(trace, trace.tensor(test.inputs[0]))
-    return not (_compares_two(test) and maker and maker.site.name in _ROUNDINGS)
+    return maker is None or maker.site.name not in _ROUNDINGS
 
 
 def _compares_two(execution: Execution) -> bool:
@@ -68,7 +70,7 @@ def _compares_two(execution: Execution) -> bool:
 def _decisions(trace: Trace) -> Iterator[Execution]:
     """Those that were given NaNs. A cast to an integer counts: it makes an image's NaNs black."""
     yield from _given_nans(trace, DECISIONS)
-    for name in _MAKE_INTEGERS:
+    for name in _MAKE_INTEGERS:  # One at a time, or copies of floats would crowd out the rest.
         for each in _given_nans(trace, {name}):
             if each.outputs and "int" in trace.tensor(each.outputs[0]).spec.dtype:
                 yield each

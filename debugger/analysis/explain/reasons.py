@@ -67,7 +67,8 @@ def _maker_names(scene: Scene, argument: int) -> list[str]:
     return [maker.site.name for maker in scene.makers(argument)]
 
 
-def _division(scene: Scene, top: int = 0, bottom: int = 1) -> Reason | None:
+def _division(scene: Scene) -> Reason | None:
+    top, bottom = scene.critical - 1, scene.critical
     numerator, divisor = scene.number(top), scene.number(bottom)
     if not (divisor == 0 or (divisor is None and _can_only_be_a_zero(scene))):
         return None
@@ -157,7 +158,7 @@ def _reciprocal(scene: Scene) -> Reason | None:
 
 
 def _logarithm(scene: Scene) -> Reason | None:
-    argument = 1 if scene.name == "xlogy" else 0
+    argument = scene.critical
     source, pole = _made_by(scene, argument, "input"), "-1" if scene.name == "log1p" else "0"
     if scene.kind == NAN:
         text = f"log of a negative number{_input_is(scene, argument)}{scene.places}{source}"
@@ -222,7 +223,7 @@ def _power(scene: Scene) -> Reason | None:
 
 
 def _outside_domain(scene: Scene) -> Reason:
-    domain, argument = _DOMAINS[scene.name], 1 if scene.name == "polygamma" else 0  # Its order comes first.
+    domain, argument = _DOMAINS[scene.name], scene.critical
     given = f"{_input_is(scene, argument)}{scene.places}{_made_by(scene, argument, 'input')}"
     text = f"{scene.name} is defined only on {domain}{given}"
     fix = f"clamp the input to just inside {domain}, by a margin such as {scene.margin}"
@@ -335,14 +336,13 @@ def _normalisation(scene: Scene) -> Reason | None:
 
 
 _BY_OP: dict[str, Callable[[Scene], Reason | None]] = {
-    "addcdiv": lambda scene: _division(scene, 1, 2),
     "corrcoef": _correlation,
     "cross_entropy": _no_targets,
     "ctc_loss": _impossible_alignment,
     "pow": _power,
     "sqrt": _root,
     "weight_norm_interface": _zero_direction,
-    **dict.fromkeys(["div", "floor_divide", "mod"], _division),
+    **dict.fromkeys(["addcdiv", "div", "floor_divide", "mod"], _division),
     **dict.fromkeys(["reciprocal", "rsqrt"], _reciprocal),
     **dict.fromkeys(LOGARITHMS | {"xlogy"}, _logarithm),
     **dict.fromkeys(SOFTMAXES, _masked_row),

@@ -23,6 +23,7 @@ Position = tuple[int, ...]
 FindMaker = Callable[[Trace, Tensor], Execution | None]
 _VALUES = {NAN: np.nan, POS_INF: np.inf, NEG_INF: -np.inf}
 _MARGINS = {"float16": "1e-3", "bfloat16": "1e-2"}
+_CRITICAL_ARGUMENTS = {"addcdiv": 2, "div": 1, "floor_divide": 1, "mod": 1, "polygamma": 1, "xlogy": 1}
 _OPERAND_NAMES = {
     "addcdiv": ("value", "numerator", "divisor"),
     "atan2": ("y", "x"),
@@ -77,6 +78,11 @@ class Scene:
     def _resolve(self, argument: Any) -> Any:
         is_operand = isinstance(argument, dict) and argument.get("operand") in range(len(self.operands))
         return self.operands[argument["operand"]] if is_operand else argument
+
+    @property
+    def critical(self) -> int:
+        """The number of the argument that the op fails over, such as its divisor."""
+        return _CRITICAL_ARGUMENTS.get(self.name, 0)
 
     def argument(self, number: int) -> Any:
         return next(islice(self.arguments.values(), number, None), None)
