@@ -122,7 +122,7 @@ class Tensors:
             return self._unfilled(Value(0, home.id, spec, BLANK, math.nan, None, home, window), effect, operands)
         attaches = effect is Effect.ATTACHES
         entering = effect is Effect.ENTERS or (attaches and is_inexact(spec.dtype))  # It may be a mask.
-        # The program has just waited for its device, to copy this there.
+        # As a rule the program has just waited for its device, to copy this there. Only `deepcopy` has not.
         value = self.storages.summarised(tensor, home, window, spec, entering, wait=entering and spec.size <= MEDIUM)
         if not (home.contents and attaches and spec.dtype == "uint8"):  # Copying a storage takes its bytes.
             home.contents = (value,)
